@@ -31,9 +31,18 @@ const INSTEAD: Record<string, string> = {
 /** Flags of `docker compose up` that `berth up`, which runs a daemon, doesn't have. */
 const UP_FLAG = /^(-d|--detach|--build|--wait|--force-recreate|--remove-orphans|--pull)$/;
 
+/** Flags of `docker compose run` that would make the container more than a one-off. */
+const RUN_FLAG = /^(-[dvpP]|--(detach|volume|publish|service-ports|name)(=.*)?)$/;
+
 /** Throws if the command line is one of Docker's that Berth has under another name. */
 export function refuseDockerWords([command = '']: string[], args: string[]): void {
   if (Object.hasOwn(INSTEAD, command)) throw new InputError(`Berth has no command "${command}": ${INSTEAD[command]}`);
+  const own = args.includes('--') ? args.slice(0, args.indexOf('--')) : args;
+  const flag = command === 'run' && own.find((arg) => RUN_FLAG.test(arg));
+  if (flag)
+    throw new InputError(
+      `"berth run" has no ${flag}: its container ends with this command, and has the service's mounts and no ports. For more, add a service or a job to the file`,
+    );
   if (command === 'up' && args.some((arg) => UP_FLAG.test(arg)))
     throw new InputError(`"berth up" runs a manager and an agent. For "docker compose up", ${DEPLOY}`);
 }

@@ -194,10 +194,10 @@ export async function run(args: string[], streams: Streams): Promise<number> {
   const program = await buildProgram(context, asksRoot ? '' : operands[0]);
   let exitCode = 0;
   try {
-    refuseDockerWords(operands, args);
     const apart = PASSES_COMMAND.includes(operands[0] ?? '')
       ? (await import('./commands/exec.ts')).withCommandSeparator(args)
       : args;
+    refuseDockerWords(operands, apart);
     await program.parseAsync(apart, { from: 'user' });
     exitCode = context.exitCode;
   } catch (error) {

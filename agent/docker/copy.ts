@@ -1,6 +1,8 @@
 // Copies files out of a container and into one, through the engine, so that the image needs no `tar` or shell.
-import { posix } from 'node:path';
-import { PassThrough } from 'node:stream';
+import { randomUUID } from 'node:crypto';
+import { open, unlink, writeFile } from 'node:fs/promises';
+import { join, posix } from 'node:path';
+import { addAbortSignal, PassThrough } from 'node:stream';
 import type { Copy, Destination } from '../../shared/protocol/exec.ts';
 import type { DockerClient } from './client.ts';
 import type { RunningCommand } from './engine.ts';
@@ -41,8 +43,17 @@ async function copyIn(api: DockerClient, id: string, copy: Copy, signal: AbortSi
   if (kind === 'missing' && (await lookAt(api, id, folder)).kind !== 'folder')
     throw new Error(`the container has no folder ${folder}`);
   const destination: Destination = { kind, name: posix.basename(path) };
-  const archive = new PassThrough().on('error', () => undefined);
-  const unpacked = api.putArchive(id, folder, archive, { signal, timeoutMs: NO_DEADLINE_MS });
+  // The engine replaces each file as it arrives. So it gets the archive only once that is whole, and then to the end.
+  const name = join(process.env.TMPDIR ?? '/var/tmp', `berth-cp-${randomUUID()}`);
+  const spool = await open(name, 'wx+', 0o600);
+  await unlink(name);
+  const input = new PassThrough().on('error', () => undefined);
+  async function unpack(): Promise<void> {
+    await writeFile(spool, addAbortSignal(signal, input));
+    const archive = spool.createReadStream({ start: 0, autoClose: false });
+    await api.putArchive(id, folder, archive, { timeoutMs: NO_DEADLINE_MS }).finally(() => archive.destroy());
+  }
+  const unpacked = unpack().finally(() => spool.close());
   const isOver = unpacked.then(
     () => false,
     () => false,
@@ -55,8 +66,8 @@ async function copyIn(api: DockerClient, id: string, copy: Copy, signal: AbortSi
     ...NOTHING,
     output: asOutput(output()),
     write: (bytes) =>
-      Promise.race([isOver, new Promise<boolean>((resolve) => archive.write(bytes, (error) => resolve(!error)))]),
-    endInput: async () => void archive.end(),
+      Promise.race([isOver, new Promise<boolean>((resolve) => input.write(bytes, (error) => resolve(!error)))]),
+    endInput: async () => void input.end(),
     exitCode: async () => 0,
   };
 }

@@ -94,7 +94,7 @@ export class ProjectNames {
     const name = await this.targetOrHere(typed);
     if (name !== undefined) return name;
     throw new InputError(
-      'name a stack or a service, or run this in the folder of a project that is deployed; "berth ls" lists them',
+      'name a stack or a service, or run this in the folder that the stack was last deployed from; "berth ls" lists them',
     );
   }
 

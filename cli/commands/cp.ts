@@ -1,5 +1,7 @@
 // `berth cp`. Its rules for what goes where are those of `docker cp`.
+
 import { once } from 'node:events';
+import { rmSync } from 'node:fs';
 import { lstat, mkdtemp, readdir, realpath, rm, stat } from 'node:fs/promises';
 import { basename, dirname, join, resolve } from 'node:path';
 import { PassThrough, Readable } from 'node:stream';
@@ -11,6 +13,8 @@ import type { CopyOptions } from '../client/archives.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty } from '../flags.ts';
 import { Output } from '../output/output.ts';
+
+const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 interface CopyFlags extends CopyOptions {
   slot?: string;
@@ -66,6 +70,11 @@ async function copyOut(context: Context, remote: Remote, target: string, options
   if (existing && !existing.isFile() && !existing.isDirectory())
     throw new InputError(`${target} is not a file or a folder; "-" writes a tar stream to standard output`);
   const staging = await mkdtemp(join(folder, '.berth-cp-'));
+  const interrupted = (signal: NodeJS.Signals): void => {
+    rmSync(staging, { recursive: true, force: true, maxRetries: 3 });
+    process.kill(process.pid, signal);
+  };
+  for (const signal of STOP_SIGNALS) process.once(signal, interrupted);
   try {
     await Promise.all([download(), unpack(stream, staging, options)]);
     const [name] = isContents(remote.path) || remote.path === '/' ? [] : await readdir(staging);
@@ -74,6 +83,7 @@ async function copyOut(context: Context, remote: Remote, target: string, options
       throw new InputError(`there is no folder ${target}`);
     await moveInto(source, existing?.isDirectory() ? join(place, name ?? '') : place);
   } finally {
+    for (const signal of STOP_SIGNALS) process.off(signal, interrupted);
     stream.destroy();
     await rm(staging, { recursive: true, force: true });
   }

@@ -117,7 +117,7 @@ export async function followApplied(
   return { ...applied, ...rollout, warnings: [...new Set([...applied.warnings, ...rollout.warnings])] };
 }
 
-/** The lines that say that a command is done, unless every one of its services is stopped, so that nothing runs. */
+/** Gives the lines `done`, or a line that says that nothing is running if every one of the services is stopped. */
 export function unlessAllStopped({ progress }: Rollout, done: string[]): string[] {
   const services = progress?.services ?? [];
   const [first] = services;

@@ -173,12 +173,16 @@ class ExecSession {
       return target;
     }
     this.cancels.oneOff = end;
+    let hasBegun = false;
     this.cancels.progress = loop.listen((changes) => {
       const change = changes.findLast(({ kind, key }) => kind === 'task' && key === taskId);
       try {
         if (change?.kind !== 'task') return;
-        if (change.after && isReady(change.after)) this.cancels.progress?.();
-        else this.tellProgress(target, change.after);
+        const task = change.after;
+        if (hasBegun && task?.stopReason && !hasEnded(task))
+          throw new Refusal('conflict', `${target.label} was ended: ${task.stopReason}`);
+        hasBegun ||= task !== undefined && isReady(task);
+        if (!hasBegun) this.tellProgress(target, task);
       } catch (error) {
         this.refuse(error);
       }

@@ -55,7 +55,7 @@ function setting<Value extends z.ZodType>(
 
 /**
  * The Compose keys that configure a container and play no part in placing it. The Compose translator and the agent both
- * work from these rows, so a new key needs one row here and one in shared/protocol/gates.ts. Name the field as the key
+ * work from these rows, and CONTRIBUTING.md has the steps for a new key. Name the field as the key
  * in camel case, with `Ms`, `Us` or `Bytes` after it if it has a unit: plans show the key by that rule.
  */
 export const Settings = z.object({

@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
@@ -53,6 +54,8 @@ test("in a project's folder, names are the project's", async () => {
   expect(await services('-A')).toHaveLength(4);
   expect(await berth('exec', 'web', 'sh', '-c', 'echo $WHO')).toBe('web');
   expect(await berth('events', '--since', '1h', 'web')).not.toMatch(/other_web|shop_db/);
+  expect((await attempt('run', '-d', 'web')).stderr).toContain('has no -d');
+  expect(await berth('run', 'web', 'ls', '-d', '/www')).toBe('/www');
   expect(await attempt('down')).toMatchObject({ code: 2, stderr: expect.stringContaining('berth rm STACK') });
 });
 
@@ -115,6 +118,29 @@ test('cp follows the rules of docker cp both ways, reaches each replica, and nee
   expect([readdirSync(folder), local('notes.txt')]).toEqual([before, 'notes']);
 });
 
+test('a copy that is cut off leaves the file that was there, both ways', async () => {
+  writeFileSync(join(folder, 'large'), Buffer.alloc(2 ** 22));
+  await berth('cp', 'notes.txt', 'db:/data/large');
+  const inward = spawn(berthCommand(['cp', '-', 'db:/data']));
+  // The write ends only once the node has taken most of it.
+  const half = execFileSync('tar', ['-cC', folder, 'large'], { maxBuffer: 2 ** 23 }).subarray(0, 3 * 2 ** 20);
+  await new Promise((resolve) => inward.stdin.write(half, resolve));
+  inward.kill('SIGINT');
+  await inward.exited;
+  expect(await berth('exec', 'db', 'cat', '/data/large')).toBe('notes');
+
+  await berth('exec', 'db', 'dd', 'if=/dev/null', 'of=/data/large', 'bs=1M', 'seek=4000');
+  const before = readdirSync(folder);
+  const outward = spawn(berthCommand(['cp', 'db:/data/large', 'notes.txt']));
+  await eventually(() =>
+    readdirSync(folder).some((name) => name.startsWith('.berth-cp') && readdirSync(join(folder, name)).length > 0),
+  );
+  outward.kill('SIGINT');
+  await outward.exited;
+  expect([readdirSync(folder), local('notes.txt')]).toEqual([before, 'notes']);
+  await berth('exec', 'db', 'rm', '/data/large');
+});
+
 test('stats shows what a busy task uses, and so does /metrics', async () => {
   const busy = spawn(berthCommand(['exec', 'db', 'sh', '-c', 'echo up; until [ -e /enough ]; do :; done']));
   await once(busy.stdout, 'data');
@@ -141,6 +167,7 @@ test('a stopped stack stays so through restarts and a deploy, keeps its logs and
     expect(stdout + stderr, command).toMatch(/stopped/);
   }
   expect(await berth('logs', 'web')).toContain('hello');
+  expect((await attempt('volume', 'rm', 'shop_data')).stderr).toContain('shop_db is stopped');
   await berth('cp', 'db:/data/row', '.');
   expect((await attempt('cp', 'notes.txt', 'db:/data')).stderr).toContain('into its volumes is kept');
   expect(await berth('events', 'db')).toContain('files were copied to shop_db on n2');

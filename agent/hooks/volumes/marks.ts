@@ -21,7 +21,7 @@ type StoredMoveMark = z.infer<typeof StoredMoveMark>;
 type StoredMark = z.infer<typeof StoredMark>;
 
 /**
- * Tells a volume from a later one of the same name. A move's id is preferred, because on Docker 20.10 a write to the
+ * Distinguishes a volume from a later one of its name. A move's id is preferred, because on Docker 20.10 a write to the
  * volume's top folder changes `CreatedAt`.
  */
 export function identityOf({ Labels, CreatedAt = '' }: VolumeInfo): string {

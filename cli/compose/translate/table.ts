@@ -112,7 +112,9 @@ const AFTER_SETTINGS: Record<string, Row> = {
 
 for (const key of Object.keys(CONTAINER_ROWS)) {
   if (key in BEFORE_SETTINGS || key in AFTER_SETTINGS)
-    throw new Error(`${key} has a row in shared/model/settings.ts, so remove its row from cli/compose/translate/`);
+    throw new Error(
+      `${key} has a row in shared/model/settings.ts, so remove its hand-written row, which cli/compose/translate/table.ts lists`,
+    );
 }
 
 /**

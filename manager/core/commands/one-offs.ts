@@ -151,7 +151,10 @@ export function startOneOff(tx: Transaction, request: RunRequest, actor: string)
   while (state.slotTasks(name, String(number)).length > 0) number++;
   const base = chooseSlot(state, service, request);
   const { stdin, tty, size } = request;
-  const oneOff = { service: service.name, slot: base, attach: { stdin, tty, size } };
+  const isAlone = !state
+    .tasksOf(service.name)
+    .some((each) => baseOf(each) === base && isWanted(each) && each.status.containerId && holdsRoom(each));
+  const oneOff = { service: service.name, slot: base, isAlone, attach: { stdin, tty, size } };
   // A volume's name may have templates, which must give the names of the slot's own volumes.
   const { mounts } = rewriteTemplated(ofService.container, (text) =>
     expandTemplates(text, { Service: { ID: service.name, Name: service.name }, Task: { Slot: base } }),

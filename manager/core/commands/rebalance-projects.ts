@@ -4,7 +4,7 @@ import { Affinities } from '../scheduler/affinity/affinities.ts';
 import { objectionTo } from '../scheduler/affinity/components.ts';
 import { mostFrequentFirst, ProjectPlacement, takesNewTasks } from '../scheduler/affinity/project-placement.ts';
 import type { Project } from '../scheduler/affinity/projects.ts';
-import type { Move } from '../scheduler/moves.ts';
+import type { TaskMove } from '../scheduler/rebalance.ts';
 import { TASKS } from '../state/claims.ts';
 import { hasEnded, isJob, occupantsOf } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
@@ -32,7 +32,7 @@ function emptierNode(
  * The moves that rebalance a project. There are none unless all of its tasks are serving or have ended. `leaving` are
  * the tasks that this rebalance has moved already, which the ledger still counts on their old nodes.
  */
-export function projectMoves(state: State, project: Project, leaving: Task[]): Move[] {
+export function projectMoves(state: State, project: Project, leaving: Task[]): TaskMove[] {
   const affinities = new Affinities(state);
   const placement = new ProjectPlacement(state, project, affinities, true);
   const slots = placement.components.flatMap((each) => each.memberSlots).filter(({ service }) => !isJob(service));

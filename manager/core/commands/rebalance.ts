@@ -7,7 +7,7 @@ import { Affinities } from '../scheduler/affinity/affinities.ts';
 import { groupOf } from '../scheduler/affinity/groups.ts';
 import { whatIsShared } from '../scheduler/affinity/messages.ts';
 import { type Project, projectOf } from '../scheduler/affinity/projects.ts';
-import { bestMove, type Move } from '../scheduler/moves.ts';
+import { bestMove, type TaskMove } from '../scheduler/rebalance.ts';
 import { assign } from '../scheduler/schedule.ts';
 import { emitServiceEvent } from '../state/events.ts';
 import { findServices } from '../state/find.ts';
@@ -52,7 +52,7 @@ function createMoves(
   const movable = new Map(services.map((service) => [service, movableTasks(state, service)]));
   const leaving: Task[] = [];
   let visitsLeft = MAX_NODE_VISITS;
-  const begin = ({ task, to }: Move, unitOrder?: number): Task => {
+  const begin = ({ task, to }: TaskMove, unitOrder?: number): Task => {
     const fields = { desired: 'ready', replaces: task.id, isMove: true, targetNodeId: to.id } as const;
     const { spec } = state.services.get(task.spec.service) as Service;
     leaving.push(task);

@@ -218,6 +218,8 @@ export interface OneOff {
   /** The service and the replica number whose data it uses. */
   service: string;
   slot: string;
+  /** The slot had no container when this began. Whatever this runs, the slot waits for it before it uses the data. */
+  isAlone: boolean;
   attach: Attach;
 }
 

@@ -2,10 +2,11 @@ import type { VolumeView } from '../../../shared/api/volumes.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { didYouMean } from '../../../shared/util/suggest.ts';
 import { dataKey } from '../state/pins.ts';
-import { baseOf, holdsRoom, isAnswering } from '../state/queries.ts';
+import { baseOf, holdsRoom, isAnswering, isPerNode, isStopped } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import { volumesIn } from './inventory.ts';
 import { isUnnamed, nameOn } from './mounts.ts';
+import { pinsHolding } from './pinning.ts';
 import { volumesOf } from './repinning.ts';
 
 // Lists volumes by node, for `berth volume ls` and the commands that act on one volume.
@@ -65,6 +66,15 @@ function locationsOn(state: State, nodeId: string): VolumeLocation[] {
     };
     locations.set(name, location);
     add(location.pinned, pin.service);
+    // As under Compose, whose stopped containers keep their volumes.
+    const service = state.services.get(pin.service);
+    if (
+      service &&
+      isStopped(service) &&
+      (isPerNode(service) || service.replicas > 0) &&
+      pinsHolding(state, service.spec, pin.slot).includes(pin)
+    )
+      add(location.usedBy, pin.service);
   }
   for (const task of locations.size > 0 ? state.tasksByNode.of(nodeId).values() : []) {
     for (const mounted of holdsRoom(task) ? volumesOf(state, task.spec, baseOf(task)) : [])

@@ -1,8 +1,9 @@
-import { sharedDataMount, type Writer, writerOf } from '../../../shared/model/writers.ts';
+import { programOf, sharedDataMount, type Writer, writerOf } from '../../../shared/model/writers.ts';
 import { dataKey } from '../state/pins.ts';
 import { baseOf, holdsRoom, isPerNode, isStopping } from '../state/queries.ts';
 import type { Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { commandsIn } from './command-line.ts';
 import {
   anonymousTargetsOf,
   dataOf,
@@ -112,16 +113,31 @@ function writerOfSpec({ stack, service, container, placement }: Spec): Writer {
   return writerOf(stack, service, container, placement.multiWriter);
 }
 
+/** A writer for each command in the spec's command line. Overlapping one-offs have one name, so that is left out. */
+function writersIn(spec: Spec): Writer[] {
+  const writer = { ...writerOfSpec(spec), service: undefined };
+  const { entrypoint, command = [] } = spec.container;
+  if (command.at(-1) === '--version' || command.at(-1) === '--help') return [];
+  const inner = commandsIn([...(entrypoint ?? []), ...command]);
+  return [writer, ...inner.map((words) => ({ ...writer, program: programOf(writer.images, undefined, words) }))];
+}
+
 /** The volume or path that containers of the two specs would both write to as the same program, if there is one. */
 export function duplicatedData(one: Spec, other: Spec): string | undefined {
-  // Overlapping one-off containers have one name, and are still different programs.
-  return sharedDataMount({ ...writerOfSpec(one), service: undefined }, writerOfSpec(other))?.source;
+  for (const own of writersIn(one)) {
+    // In `migrate && serve`, only the last command is what `other` goes on running.
+    for (const theirs of writersIn(other).filter((_each, at, all) => at === 0 || at === all.length - 1)) {
+      const mount = sharedDataMount(own, theirs);
+      if (mount) return mount.source;
+    }
+  }
+  return undefined;
 }
 
 /**
- * A one-off task that runs this slot's program on its data, or a stopping task that may still be writing there. The latter
- * belongs to a service that was removed, renamed or
- * given another mode, or it is a duplicate writer on a share, which this slot's agent can't see.
+ * A one-off task that has this slot's data to itself or runs the slot's program on it, or a stopping task that may still
+ * be writing there. The latter belongs to a service that was removed, renamed or given another mode, or it
+ * is a duplicate writer on a share, which this slot's agent can't see.
  */
 export function formerWriter(state: State, spec: Spec, slot: string): Task | undefined {
   const keys = dataOf(state, spec, slot).flatMap((mounted) => (mounted.writes ? dataKey(mounted) : []));
@@ -137,7 +153,11 @@ export function formerWriter(state: State, spec: Spec, slot: string): Task | und
       // Local data on a node that is down is out of reach of any task that could start, so there is no conflict.
       return isShared || state.nodes.get(task.nodeId)?.status === 'ready';
     });
-  const twin = [...state.oneOffs.values()].find((task) => holdsRoom(task) && duplicatedData(task.spec, spec));
+  const hasTheData = ({ oneOff }: Task): boolean =>
+    oneOff?.isAlone === true && oneOff.service === spec.service && oneOff.slot === slot;
+  const twin = [...state.oneOffs.values()].find(
+    (task) => holdsRoom(task) && (hasTheData(task) || duplicatedData(task.spec, spec)),
+  );
   if (twin) return twin;
   for (const name of state.stoppingByService.names()) {
     for (const task of state.stoppingByService.of(name).values()) {

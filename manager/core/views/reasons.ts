@@ -104,6 +104,8 @@ export class Reasons {
     const node = state.nodes.get(stopping?.nodeId);
     if (node) return `waiting for the task that it replaces to stop on ${node.name}`;
     const writer = formerWriter(state, task.spec, baseOf(task));
+    if (writer?.oneOff)
+      return `waiting for a "berth run" or "berth cp" of ${writer.oneOff.service} to end, which has its data`;
     if (writer)
       return `waiting for ${writer.oneOff ? `"berth run ${writer.oneOff.service}"` : writer.spec.service}, which writes to the same data, to stop on ${state.nodes.get(writer.nodeId)?.name}`;
     const service = state.services.get(task.spec.service);

@@ -106,6 +106,14 @@ export class UpdateChecker {
         .submit((tx) => autoUpdate(tx, service.name, image, found))
         .catch((error: unknown) => log.warn({}, `${service.name} was not updated: ${messageOf(error)}`));
     }
+    // A service on a new tag may have a still newer one, which auto_update doesn't take.
+    const updated = await loop.read((state) =>
+      targets.flatMap(({ service: { name, spec }, image }) => {
+        const now = state.services.get(name)?.spec.container.image;
+        return image && now && now !== spec.container.image ? `service/${name}` : [];
+      }),
+    );
+    if (updated.length > 0) await this.check(updated);
     await loop.submit(({ state, nowMs }) =>
       state.notifications.tables.lastRun.put({ job: 'update-check', atMs: nowMs }),
     );

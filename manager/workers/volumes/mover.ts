@@ -15,7 +15,7 @@ import {
 } from '../../core/commands/volumes/moves.ts';
 import { useOriginal } from '../../core/commands/volumes/originals.ts';
 import { checkTarget, proposeMove } from '../../core/plan/volume-move.ts';
-import { findNode } from '../../core/state/find.ts';
+import { findNode, nodeNameOf } from '../../core/state/find.ts';
 import { isAnswering } from '../../core/state/queries.ts';
 import type { Change, Node } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
@@ -29,8 +29,9 @@ import { Transfers } from './transfers.ts';
 
 const POLL_MS = 100;
 const RETRY_MS = 1000;
-/** A move is undone after this many attempts that a node refused, or this many in all, counting lost connections. */
+/** A move is undone after this many attempts that a node refused. */
 const MAX_FAILURES = 3;
+/** It is also undone after this many attempts in all, which counts lost connections too. */
 const MAX_ATTEMPTS = 20;
 /**
  * How long the target may be silent, with the volume's services stopped, before the move is undone. The source has no
@@ -175,7 +176,10 @@ export class VolumeMover {
       await this.discardCopies(nodeId);
     } catch (error) {
       if (this.active.aborted || this.retrying.has(nodeId) || !dispatcher.streamsOf(nodeId)) return;
-      log.warn({}, `can't clean up after a volume's move: ${messageOf(error)}`);
+      log.warn(
+        {},
+        `can't clean up on ${nodeNameOf(state, nodeId)} after a volume move, and will try again: ${messageOf(error)}`,
+      );
       this.retrying.add(nodeId);
       await pause(clock, CLEAN_UP_RETRY_MS, stopping);
       this.retrying.delete(nodeId);
@@ -253,8 +257,6 @@ export class VolumeMover {
           loop.post((tx) => void undoMove(tx, move.id, reason));
         }
         if (away) Object.assign(progress, { state: 'waiting', reason: `${away.name} is not answering` });
-        else if (users.some(({ oneOff }) => oneOff))
-          Object.assign(progress, { state: 'waiting', reason: 'a "berth run" or "berth cp" is using the volume' });
         else if (users.length > 0) Object.assign(progress, { state: 'stopping', reason: null });
         else return { from, to };
         return undefined;

@@ -144,8 +144,11 @@ const REMOVAL_CHECKS: ((removal: Removal) => string | false | undefined)[] = [
     if (!live[0] || isReachable) return false;
     return `this may be the last copy of ${name}, since that on ${live[0].node} is out of reach; ${wayBackTo(state, name)}`;
   },
-  function isInUse({ location: { name, node, usedBy }, forget }) {
-    return !forget && usedBy.length > 0 && `${name} on ${node} is in use by ${usedBy.join(', ')}`;
+  function isInUse({ state, location: { name, node, usedBy, state: found }, forget }) {
+    const stopped = usedBy.find((user) => state.services.get(user)?.stoppedAtMs !== undefined);
+    if (forget || usedBy.length === 0 || (stopped && found === 'missing')) return false;
+    const wayOut = stopped ? `; ${stopped} is stopped, and keeps its data until you remove it or scale it to 0` : '';
+    return `${name} on ${node} is in use by ${usedBy.join(', ')}${wayOut}`;
   },
 ];
 

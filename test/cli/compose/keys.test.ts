@@ -102,8 +102,8 @@ test.each([
 });
 
 test.each([
-  ['attach', z.boolean(), 'remove its row'],
-  ['command', z.string(), 'remove its row'],
+  ['attach', z.boolean(), 'remove its hand-written row'],
+  ['command', z.string(), 'remove its hand-written row'],
   ['x-added', z.date(), 'OWN_READERS'],
 ])('a new setting %s that would not work is refused', async (key, type, hint) => {
   await expect(rowsWith(key, type)).rejects.toThrow(hint);

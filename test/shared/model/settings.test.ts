@@ -12,3 +12,11 @@ test('plans show each setting under its Compose key', () => {
   const shown = SETTING_ROWS.map(({ field }) => composeName(`settings.${field}`));
   expect(shown, 'name the field as its key in camel case').toEqual(SETTING_ROWS.map(({ key }) => key));
 });
+
+test.each(SETTING_ROWS.filter(({ type }) => type.type === 'record'))(
+  'a plan shows the names in $key as the user wrote them',
+  ({ key, field }) => {
+    const hint = 'add it to OWN_NAMES in shared/model/compose-names.ts';
+    expect(composeName(`settings.${field}.MY_KEY`), hint).toBe(`${key}.MY_KEY`);
+  },
+);

@@ -46,6 +46,11 @@ test('a 0.6.0 agent is given only the fields that its release had', () => {
   );
 });
 
+test('a 0.9.0 agent is given only the fields that it has', () => {
+  const added = ABILITIES.filter(({ since }) => isAtLeast('0.9.0', since) && !isAtLeast('0.6.0', since));
+  expect(gated(added).sort(), 'a new field needs a later version').toEqual([]);
+});
+
 test("this tree's agent passes every gate", () => {
   const versions = [...Object.values(SINCE), ...ABILITIES.map(({ since }) => since)];
   const tooNew = versions.filter((since) => !isAtLeast(VERSION, since));

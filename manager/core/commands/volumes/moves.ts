@@ -7,13 +7,15 @@
 // Until `finishMove` the volume is still where it was, and everything since `beginMove` can be repeated from the start.
 
 import type { MoveView } from '../../../../shared/api/volumes.ts';
+import { Refusal } from '../../../../shared/util/errors.ts';
 import { nodeNameOf } from '../../state/find.ts';
+import { isWanted } from '../../state/queries.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import { setAsideKey, type VolumeMove } from '../../state/volumes.ts';
 import { updateInventory, volumesIn } from '../../storage/inventory.ts';
 import { markMove } from '../../storage/marks.ts';
-import { repin } from '../../storage/repinning.ts';
+import { repin, usersOf } from '../../storage/repinning.ts';
 
 /** How many ended moves are kept, for clients that ask for the outcome later. */
 const MAX_ENDED = 100;
@@ -49,6 +51,12 @@ export function beginMove(tx: Transaction, move: Move): MoveView {
   const { tables } = tx.state.volumes;
   const view = moveView(tx.state, move);
   for (const volume of volumes) {
+    const user = usersOf(tx.state, volume, move.fromNodeId).find((task) => task.oneOff && isWanted(task))?.oneOff;
+    if (user)
+      throw new Refusal(
+        'conflict',
+        `a "berth run" or "berth cp" of ${user.service} is using ${volume}; let it end first`,
+      );
     tables.volumeMove.put({ volume, ...shared });
     tables.setAside.put({ volume, nodeId: move.toNodeId, what: 'copy', copyId: move.id, sinceMs: tx.nowMs });
     const message = `the volume ${volume} is being moved from ${view.from} to ${view.to}`;

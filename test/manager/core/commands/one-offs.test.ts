@@ -1,6 +1,8 @@
 import { expect, test } from 'vitest';
 import { endOneOff, endOneOffs, startOneOff } from '../../../../manager/core/commands/one-offs.ts';
-import { removeStack, startServices, stopServices } from '../../../../manager/core/commands/stacks.ts';
+import { removeStack, restartServices, startServices, stopServices } from '../../../../manager/core/commands/stacks.ts';
+import { proposeMove } from '../../../../manager/core/plan/volume-move.ts';
+import { allLocations } from '../../../../manager/core/storage/locations.ts';
 import { port, service, volume, World } from '../../world.ts';
 
 const DB = { db: service({ command: ['postgres'], mounts: [volume('demo_data')], ports: [port(5432)] }) };
@@ -59,11 +61,52 @@ test.each([
   expect(world.live(5000).state.tasks.get(id)).toBeUndefined();
 });
 
-test('a service waits for a one-off task that runs its program on its data', () => {
+test.each([
+  ['docker-entrypoint.sh', 'postgres'],
+  ['sh', '-c', 'exec /usr/local/bin/docker-entrypoint.sh postgres -B 8 >log 2>&1'],
+  ['bash', '-ec', 'cd / && A=1 gosu postgres "postgres" & sleep 9'],
+])("the service's program is found in the command %s %s", (...command) => {
+  const world = new World().deploy({ db: service({ image: 'postgres:16', mounts: [volume('demo_data')] }) }).live(6000);
+  expect(() => run(world, { command })).toThrow('a second time');
+});
+
+test.each([
+  ['psql', '-U', 'postgres'],
+  ['sh', '-c', 'pg_dump -U postgres postgres | gzip'],
+  ['postgres', '--version'],
+])("%s %s is not the service's program", (...command) => {
+  const world = new World().deploy({ db: service({ image: 'postgres:16', mounts: [volume('demo_data')] }) }).live(6000);
+  expect(run(world, { command }).nodeId).toBeDefined();
+});
+
+test('a restart does not wait for a client that was started beside the service', () => {
+  const world = running();
+  const ids = world.ids('demo_db');
+  run(world);
+  world.live(1000).do(restartServices, ['demo']).live(20_000);
+  expect([world.ls('demo_db').running, world.ids('demo_db').includes(ids[0])]).toEqual([1, false]);
+});
+
+test("a volume is not moved from under a one-off task, and a stopped service's volume counts as used", () => {
+  const world = running();
+  const home = world.home();
+  const to = home === 'n1' ? 'n2' : 'n1';
+  world
+    .inventory(home, { volumes: ['demo_data'] })
+    .inventory(to, {})
+    .do(stopServices, ['demo'])
+    .live(2000);
+  expect(allLocations(world.state)).toMatchObject([{ usedBy: ['demo_db'] }]);
+  run(world);
+  expect(() => proposeMove(world.state, world.nowMs, 'demo_data', { to })).toThrow('let it end first');
+});
+
+test('a service waits for a one-off task that began while it was stopped, whatever that runs', () => {
   const world = running().do(stopServices, ['demo']).live(2000);
-  const { id } = run(world, { command: undefined });
+  const { id } = run(world);
   world.live(1000);
   expect(world.do(startServices, ['demo']).live(60_000).ls('demo_db').running).toBe(0);
+  expect(world.ls('demo_db').reason).toContain('berth run');
   world.run((tx) => endOneOff(tx, id));
   expect(world.live(6000).ls('demo_db').running).toBe(1);
 });

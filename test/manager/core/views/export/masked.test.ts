@@ -1,5 +1,6 @@
 // Who sees which values of a deployed stack.
 import { expect, test, vi } from 'vitest';
+import { SETTING_ROWS } from '../../../../../shared/model/settings.ts';
 import { berth } from '../../../../cli/support.ts';
 import { clientOf } from '../../../running.ts';
 import { cluster, deploy, ok, project } from './support.ts';
@@ -111,4 +112,13 @@ test('a masked file is refused, whatever variables are set', async () => {
     stderr: expect.stringMatching(/compose.yaml:\d+:\d+: services.*this value was hidden/),
   });
   expect(await ok('export', 'demo')).toBe(before);
+});
+
+test('every setting that is a map is hidden, unless its values are only numbers of the kernel', () => {
+  const maps = SETTING_ROWS.filter(({ type, key }) => type.type === 'record' && key !== 'sysctls');
+  const unchecked = maps.filter(({ key }) => !new RegExp(`^    ${key}: .*canary`, 'm').test(COMPOSE));
+  expect(
+    unchecked.map(({ key }) => key),
+    'give these a canary above',
+  ).toEqual([]);
 });

@@ -3,8 +3,11 @@ import { readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { parse } from 'yaml';
+import { toStackSpec } from '../../../../../cli/compose/index.ts';
 import { mountExtension, serviceExtension, volumeExtension } from '../../../../../cli/compose/schema/extension.ts';
 import { ROWS } from '../../../../../cli/compose/translate/table.ts';
+import { SETTING_ROWS } from '../../../../../shared/model/settings.ts';
+import { load } from '../../../../cli/compose/project.ts';
 import { berth } from '../../../../cli/support.ts';
 import { changesOf, cluster, deploy, ok, project, roundTrip } from './support.ts';
 
@@ -34,6 +37,13 @@ test('every-key.yaml has every applied key, so that a key which the export leave
     ],
     'use these in every-key.yaml, and write them in manager/core/views/export/',
   ).toEqual([]);
+});
+
+test('every-key.yaml sets every setting to something other than its default', async () => {
+  const files = { 'compose.yaml': EVERY_KEY, 'seccomp.json': '{}', 'secret.txt': 'secret', 'conf/a.txt': 'a' };
+  const { stack } = await toStackSpec(await load(files, { env: { WORD: 'word' }, profiles: ['on'] }));
+  const set = stack.services.flatMap(({ task }) => Object.keys(task.container.settings ?? {}));
+  expect(SETTING_ROWS.filter(({ field }) => !set.includes(field)).map(({ key }) => key)).toEqual([]);
 });
 
 test('every applied key comes back', async () => {

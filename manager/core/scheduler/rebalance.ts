@@ -10,7 +10,7 @@ import { offerTo } from './offers.ts';
 
 // Chooses the moves of `berth rebalance` for services that spread.
 
-export interface Move {
+export interface TaskMove {
   task: Task;
   to: Node;
 }
@@ -39,7 +39,7 @@ function byLoad(a: Position, b: Position): number {
   return level < 0 ? (a.node.name < b.node.name ? -1 : 1) : (a.loads[level] ?? 0) - (b.loads[level] ?? 0);
 }
 
-/** The first accepted position of each innermost domain. If its task has no useful move, nor has any later one's. */
+/** The first accepted position of each innermost domain. If moving its task gains nothing, moving a later one's won't either. */
 function firstOfEachDomain(positions: Position[], accepts: (position: Position) => boolean): Position[] {
   const firsts = new Map<string | undefined, Position>();
   for (const position of positions) {
@@ -60,7 +60,7 @@ export function bestMove(
   movable: Task[],
   leaving: Task[],
   { countsAllTasks, respectsAffinity }: { countsAllTasks: boolean; respectsAffinity: boolean },
-): Move | undefined {
+): TaskMove | undefined {
   const targets = (service.spec.placement.spreadOver ?? []).map(parseTarget);
   const gone = new Map<string | undefined, Task[]>();
   for (const task of leaving) if (!gone.get(task.nodeId)?.push(task)) gone.set(task.nodeId, [task]);
