@@ -42,6 +42,7 @@ function serviceLines({ changes, placed, start, stop, pending, reason }: Planned
   ];
   if (pending > 0) rows.push(['pending', [plural(pending, 'task'), reason].filter(Boolean).join(': ')]);
   else if (reason) rows.push(['note', reason]);
+  if (rows.length === 0) rows.push(['note', 'no task starts or stops']);
   return align(rows).map((line) => `  ${line}`);
 }
 
