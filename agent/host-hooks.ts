@@ -1,13 +1,14 @@
 // Lists the task hooks of a real host, and opens them.
-import type { Credential } from '../shared/api/token.ts';
+
 import { ManagerClient } from '../shared/client/client.ts';
-import { EngineError, type EngineSession } from './docker/engine.ts';
+import { EngineError } from './docker/engine.ts';
 import { DockerSession } from './docker/session.ts';
 import { openDoctor } from './doctor/index.ts';
 import { openCni } from './hooks/cni/index.ts';
 import type { HostContext } from './hooks/context.ts';
 import { openCsi } from './hooks/csi/index.ts';
 import { openImages } from './hooks/images/index.ts';
+import { openLeases } from './hooks/leases/index.ts';
 import { openListeners } from './hooks/listeners/index.ts';
 import { openNetwork } from './hooks/network/index.ts';
 import { openOneOffs } from './hooks/one-offs.ts';
@@ -28,6 +29,8 @@ const OPENERS = [
   openListeners,
   openCni,
   openNetwork,
+  // It comes late, so that little time passes between its look at a lease and the start.
+  openLeases,
   // It comes after every hook that may hold a start back.
   openOneOffs,
   openDoctor,
@@ -35,20 +38,20 @@ const OPENERS = [
 ];
 
 /** The part of a hook's context that is known only once the node has joined a cluster. */
-export interface Membership extends Pick<HostContext, 'owner' | 'nodeId' | 'factsChanged' | 'reportsChanged'> {
-  session(): EngineSession | undefined;
-  credential(): Credential;
-}
+export type Membership = Pick<
+  HostContext,
+  'owner' | 'nodeId' | 'factsChanged' | 'reportsChanged' | 'session' | 'credential'
+>;
 
 export type Host = Pick<HostContext, 'folder' | 'state' | 'clock' | 'log' | 'config'>;
 
-export async function hostTaskHooks(host: Host, { session, credential, ...member }: Membership): Promise<TaskHook[]> {
-  const client = new ManagerClient(credential);
+export async function hostTaskHooks(host: Host, member: Membership): Promise<TaskHook[]> {
+  const client = new ManagerClient(member.credential);
   const context: HostContext = {
     ...host,
     ...member,
     docker() {
-      const current = session();
+      const current = member.session();
       if (current instanceof DockerSession) return current.api;
       throw new EngineError('transient', "the Docker engine can't be reached");
     },

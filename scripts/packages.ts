@@ -21,6 +21,8 @@ const LAB_PACKAGES = {
   wg: 'wireguard-tools',
   'wireguard-go': 'wireguard-go',
   keepalived: 'keepalived',
+  rsync: 'rsync',
+  restic: 'restic',
   patchelf: 'patchelf',
   'debian-keyring': 'debian-archive-keyring',
 } as const;
@@ -31,7 +33,7 @@ const TEST_PACKAGES = {
   fish: 'fish',
   'musl-gcc': 'musl-tools',
   prometheus: 'prometheus',
-  rsync: 'rsync',
+
   sshd: 'openssh-server',
   sshfs: 'sshfs',
   'systemd-analyze': 'systemd',

@@ -23,6 +23,10 @@ export class TaskHooks {
     return this.all.find(({ images }) => images)?.images ?? FROM_REGISTRY;
   }
 
+  get excusedUntilMs(): ReadonlyMap<string, number> | undefined {
+    return this.all.find(({ excusedUntilMs }) => excusedUntilMs)?.excusedUntilMs;
+  }
+
   async prepare(task: Assignment, signal: AbortSignal, container?: ContainerView): Promise<Assignment> {
     let prepared = task;
     for (const hook of this.all) if (hook.prepare) prepared = await hook.prepare(prepared, signal, container);

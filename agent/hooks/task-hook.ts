@@ -48,6 +48,8 @@ export interface TaskHook {
   release?(taskId: string): Promise<void>;
   beforeRemove?(container: ContainerView): Promise<void>;
   images?: ImageProvider;
+  /** By container id: the monotonic time until which failed health checks don't count, because Berth paused it. */
+  excusedUntilMs?: ReadonlyMap<string, number>;
   /** Called each time the agent connects to the engine, the first time too. */
   engineFound?(): void;
   /** Called with all of the node's tasks, each time a manager changes them. */

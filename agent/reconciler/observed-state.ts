@@ -48,6 +48,8 @@ export interface ObservedState {
   sharedContainers: Map<string, Neighbour | 'absent' | 'asked'>;
   /** The ids of tasks for which a task hook holds something, such as a mounted volume. */
   held: Set<string>;
+  /** By container id: until when failed health checks don't count, because Berth paused the container. */
+  excusedUntilMs?: ReadonlyMap<string, number> | undefined;
   /** The steps in progress, by subject. */
   busy: Map<string, Step>;
   /** The steps that failed through no task's fault and will be tried again, by `retryKey`. */

@@ -267,6 +267,7 @@ export class Reconciler {
     this.lease.check();
     this.observed.onDisk = files.onDisk();
     this.observed.held = this.parts.taskHooks.held();
+    this.observed.excusedUntilMs = this.parts.taskHooks.excusedUntilMs;
     const nowMs = clock.monotonicMs();
     const { steps, abandon, reports, records, wakeAtMs } = decide(this.observed, nowMs);
     this.observed.records = records;

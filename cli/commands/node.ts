@@ -1,7 +1,8 @@
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import type { NodeChange, NodeView } from '../../shared/api/schemas.ts';
-import { InputError } from '../../shared/util/errors.ts';
+import { InputError, messageOf } from '../../shared/util/errors.ts';
 import type { Context } from '../context.ts';
+import { awaitMove, movedLine, namesIn } from '../deploy/moves.ts';
 import { followRollout, printOutcome } from '../deploy/rollout.ts';
 import { detachOption, examples, planOption, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
 import { moveLines } from '../output/placement.ts';
@@ -22,6 +23,21 @@ export function readLabelChange(args: string[]): NodeChange {
     setLabels: Object.fromEntries([...changes].filter((change): change is [string, string] => change[1] !== null)),
     removeLabels: [...changes.keys()].filter((key) => changes.get(key) === null),
   };
+}
+
+/** Follows the moves that a drain has begun. Copying takes as long as it takes, so `--timeout` counts from their end. */
+async function awaitMovesOff(context: Context, node: string): Promise<void> {
+  const failures: string[] = [];
+  for (const move of await context.api.call('GET /v1/volume-moves')) {
+    if (move.from !== node || move.to === node) continue;
+    const subject = namesIn(move);
+    context.output.print([`Moving ${subject} to ${move.to}`]);
+    await awaitMove(context, move, { subject, done: (last) => [movedLine(last)] }).catch((error: unknown) =>
+      failures.push(messageOf(error)),
+    );
+  }
+  if (failures.length > 0)
+    throw new Error([...failures, `"berth node activate ${node}" lets its services run there again`].join('; '));
 }
 
 export function addNode(program: Command, context: Context): void {
@@ -70,21 +86,28 @@ export function addNode(program: Command, context: Context): void {
 
   onNode(
     'drain',
-    "Move a node's tasks to other nodes, as before maintenance\n\nIt waits until they are running. The node takes no tasks until `berth node activate`.",
+    "Move a node's tasks to other nodes, as before maintenance\n\nIt waits until they are running. A service with a standby switches to that, and loses nothing. Other services with data on the node wait for it, unless you add --with-data. The node takes no tasks until `berth node activate`.",
     'berth node drain n2',
     'berth node drain n2 --plan',
+    'berth node drain n2 --with-data',
   )
+    .addOption(
+      new Option('--with-data', "also move the node's volumes and folders, to empty it for good").conflicts('plan'),
+    )
     .addOption(planOption())
     .addOption(detachOption())
     .addOption(timeoutOption())
-    .action(async (name: string, flags: WaitFlags & { plan?: boolean }) => {
+    .action(async (name: string, flags: WaitFlags & { plan?: boolean; withData?: boolean }) => {
       if (flags.plan) {
         const plan = await api.call('GET /v1/nodes/:name/drain-plan', { params: { name } });
         output.warn(plan.warnings);
         return output.result(plan, () => moveLines(plan, `Draining ${name}`, `Nothing would move off ${name}.`));
       }
-      const { name: node } = await change(name, { availability: 'drain' });
+      const { name: node } = await (flags.withData
+        ? api.call('POST /v1/nodes/:name/empty', { params: { name } })
+        : change(name, { availability: 'drain' }));
       output.print([`Draining ${node}`]);
+      if (!flags.detach) await awaitMovesOff(context, node);
       const rollout = await followRollout(context, `draining ${node}`, [{ node }], flags);
       printOutcome(output, { node, ...rollout }, [
         `Drained ${node}. \`berth node activate ${node}\` puts it back to work.`,

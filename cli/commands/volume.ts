@@ -18,7 +18,8 @@ function notesOf({ state, nodeState, movingTo, anonymous, node }: VolumeView): s
     present: anonymous && `anonymous, at ${anonymous.target} of ${anonymous.service}`,
     moving: `being moved to ${movingTo}`,
     original: 'the original, kept from a move',
-    superseded: 'given up after a move, and kept',
+    superseded: 'superseded by another copy, and kept',
+    standby: "a standby's copies",
     copy: 'an unfinished copy',
     missing: 'no longer there',
   };

@@ -99,6 +99,8 @@ export function createApi(parts: ApiParts, tls: TlsOptions): Api {
     bodyLimit: LIMITS.bodyBytes,
     connectionTimeout: LIMITS.silenceMs,
     forceCloseConnections: true,
+    // A move names a folder by its path.
+    routerOptions: { maxParamLength: 4096 },
     ...SCHEMA_OPTIONS,
   });
   api.server.headersTimeout = LIMITS.headersMs;

@@ -1,5 +1,7 @@
 import type { Assignment } from '../../shared/model/task.ts';
+import { blockOf, dotted } from '../core/network/addresses.ts';
 import { withNetwork } from '../core/network/assignment.ts';
+import { hasJoined } from '../core/network/membership.ts';
 import { isHeldOnNode, projectOf } from '../core/scheduler/affinity/projects.ts';
 import type { Pin } from '../core/state/pins.ts';
 import { hasEnded, isTiedToOneNode, isWanted } from '../core/state/queries.ts';
@@ -25,6 +27,28 @@ export function isAssigned(task: Task | undefined): task is Task & { nodeId: str
   return task?.nodeId !== undefined && (isWanted(task) || !hasEnded(task) || (task.failed ?? task.wasStopped) === true);
 }
 
+/** The lease that a task runs under. The two nodes use the cluster network's tunnel if both are on it. */
+function leaseOf(state: State, { spec, oneOff, nodeId }: Task): Assignment['lease'] {
+  const standby = state.volumes.standbyOf(oneOff?.service ?? spec.service);
+  if (!standby?.isLeased || standby.liveNodeId !== nodeId) return undefined;
+  const [live, other] = [state.nodes.get(nodeId), state.nodes.get(standby.nodeId)];
+  const [from, address] = [live, other].map((node) => {
+    const cidr = node && hasJoined(state, node) && state.network.subnets.get(node.id)?.cidr;
+    return cidr ? dotted(blockOf(cidr).first + 1) : undefined;
+  });
+  return from && address
+    ? { id: standby.leaseId, address, from }
+    : { id: standby.leaseId, address: other?.address ?? '' };
+}
+
+/** The tasks whose lease a change to a standby affects. */
+function tasksLeasedBy(state: State, { before, after }: Change<'standby'>): Task[] {
+  const keyOf = (standby: typeof before): string =>
+    String(standby?.isLeased && [standby.leaseId, standby.nodeId, standby.services]);
+  const services = keyOf(before) === keyOf(after) ? [] : [...(before?.services ?? []), ...(after?.services ?? [])];
+  return [...new Set(services)].flatMap((name) => state.tasksOf(name)).filter(isWanted);
+}
+
 function toAssignment(state: State, task: Task): Assignment {
   const { id, slot, spec } = task;
   // An ended task is sent as `shutdown`, so that an agent that has lost its records doesn't run it again.
@@ -36,6 +60,7 @@ function toAssignment(state: State, task: Task): Assignment {
     ...withPinnedData(state, asOwnerOfData(state, task), resolved.container),
     multiWriter,
     lineage: state.services.get(service)?.lineage,
+    lease: leaseOf(state, task),
   };
   const rules = task.oneOff
     ? { attach: task.oneOff.attach }
@@ -92,6 +117,8 @@ export function deltasByNode(state: State, changes: readonly Change[]): Map<stri
   const changedIds = new Set(
     changes.flatMap((change) => (change.kind === 'task' && changesAssignment(change) ? change.key : [])),
   );
+  for (const task of changes.flatMap((change) => (change.kind === 'standby' ? tasksLeasedBy(state, change) : [])))
+    if (isAssigned(task) && !changedIds.has(task.id)) deltaOf(task.nodeId).tasks.push(toAssignment(state, task));
   for (const { kind, key, before, after } of changes) {
     if (kind === 'pin' && after && !before) {
       for (const task of tasksAffectedBy(state, after, seenProjects))

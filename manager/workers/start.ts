@@ -13,7 +13,7 @@ import { Notifier } from './notifications/notifier.ts';
 import { Planner } from './plans/planner.ts';
 import type { WorkerContext } from './run.ts';
 import type { Vault } from './secrets/vault.ts';
-import { VolumeMover } from './volumes/mover.ts';
+import { startVolumeWorkers, type VolumeWorkers } from './volumes/start.ts';
 
 export interface WorkerOptions {
   /** The manager's folder in the data directory. */
@@ -29,9 +29,8 @@ export interface WorkerOptions {
 }
 
 /** The workers that keep something between requests. The others are plain functions, which routes call directly. */
-export interface Workers {
+export interface Workers extends VolumeWorkers {
   inventory: InventoryWorker;
-  mover: VolumeMover;
   imageStore: ImageStore;
   registries: RegistryLookUp;
   pinner: ImagePinner;
@@ -47,7 +46,7 @@ export interface Workers {
 export async function startWorkers(context: WorkerContext, options: WorkerOptions): Promise<Workers> {
   const { folder, vault, lookUpImages, backups, readKeys } = options;
   const inventory = new InventoryWorker(context);
-  const mover = new VolumeMover({ ...context, inventory });
+  const volumes = startVolumeWorkers(context, inventory);
 
   const registries = new RegistryLookUp({ ...context, vault, lookUpImages });
   const imageStore = new ImageStore({ ...context, folder });
@@ -59,7 +58,7 @@ export async function startWorkers(context: WorkerContext, options: WorkerOption
 
   let exporter: Promise<MetricsExporter> | undefined;
   return {
-    ...{ inventory, mover, imageStore, registries, pinner },
+    ...{ inventory, ...volumes, imageStore, registries, pinner },
     planner: new Planner(context),
     usage: new UsageReader(context),
     updates: new UpdateChecker({ ...context, ...options, registries }),

@@ -1,5 +1,6 @@
 // The routes of a manager's HTTPS API. The server registers its handlers from this table, the OpenAPI document is made
 // from it, and clients are typed by it. Clients import only its types, so that they don't load zod.
+
 import { z } from 'zod';
 import { ImageAnswer, ImageId, ImageQuestion, RegistryLogin } from '../model/image.ts';
 import { FloatingAddressRequest, FloatingAddressView, NetworkRequest, NetworkView } from '../model/network.ts';
@@ -7,6 +8,7 @@ import { ObjectName, Tree } from '../model/secrets.ts';
 import { StackSpec } from '../model/spec.ts';
 import { Diagnosis } from '../protocol/doctor.ts';
 import { JoinAnswer, JoinRequest } from '../protocol/messages.ts';
+import { DataName } from '../protocol/staging.ts';
 import { NodeUsage, TaskStats } from '../protocol/usage.ts';
 import { VolumeName } from '../protocol/volumes.ts';
 import { Health, ManagerKeys, ManagerView } from './managers.ts';
@@ -90,6 +92,7 @@ const DeployedQuery = z.object({ of: z.string(), revision: Count.optional() });
 const ByName = z.object({ name: z.string() });
 const ByObjectName = z.object({ name: ObjectName });
 const ByVolumeName = z.object({ name: VolumeName });
+const ByDataName = z.object({ name: DataName });
 const ByImageId = z.object({ id: ImageId });
 const ById = z.object({ id: z.string().max(64) });
 
@@ -423,16 +426,37 @@ export const ROUTES = {
   'POST /v1/volumes/:name/move': {
     summary: 'Begin to move a volume, or tell how that same move stands',
     access: 'admin',
-    params: ByVolumeName,
+    params: ByDataName,
     body: MoveRequest,
     answer: MoveView,
   },
   'DELETE /v1/volumes/:name/move': {
     summary: 'Cancel the move of a volume',
     access: 'admin',
-    params: ByVolumeName,
+    params: ByDataName,
     answer: MoveView,
   },
+  'POST /v1/services/:name/failover': {
+    summary: "Begin to make a service's standby copy the live one",
+    access: 'admin',
+    params: ByName,
+    query: ForceQuery,
+    answer: MoveView,
+  },
+  'POST /v1/nodes/:name/empty': {
+    summary: 'Drain a node, and begin to move its data to other nodes',
+    access: 'admin',
+    params: ByName,
+    answer: NodeView,
+  },
+  'PUT /v1/node/leases/:id': {
+    summary: 'Renew the lease of a service that has a standby',
+    access: 'node',
+    params: ById,
+    body: z.object({ isRunning: z.boolean() }),
+    answer: z.object({ isRenewed: z.boolean() }),
+  },
+  'GET /v1/volume-moves': { summary: 'List the moves that are under way', access: 'read', answer: z.array(MoveView) },
   'GET /v1/volume-moves/:id': {
     summary: 'Tell how a move stands, or how it ended',
     access: 'read',

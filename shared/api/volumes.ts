@@ -16,11 +16,12 @@ export const VolumeView = z.object({
   stack: z.string().nullable(),
   /**
    * - `original`: what a move left behind.
-   * - `superseded`: a move's target that was given up, for the original or for an empty one.
+   * - `superseded`: data that was given up for another copy, as by a restore or a failover.
+   * - `standby`: the copies that a standby needs, on either of its nodes.
    * - `copy`: a move's target, until the move is done or the copy is discarded.
    * - `missing`: a service is pinned to it, and the node no longer has it.
    */
-  state: z.enum(['present', 'moving', 'original', 'superseded', 'copy', 'missing']),
+  state: z.enum(['present', 'moving', 'original', 'superseded', 'copy', 'missing', 'standby']),
   movingTo: z.string().nullable(),
   /** Services with a task on the node that mounts it. */
   usedBy: z.array(z.string()),
@@ -49,8 +50,13 @@ export const MoveRequest = z.object({
 /** `name` is a volume's, a host volume's, or a bound path. */
 export const UnpinRequest = z.object({ name: z.string().min(1).max(4096), node: z.string().optional() });
 
+/** A `snapshot` moves nothing. It only stops the services for its last pass, under `method: stop`. */
+export const MoveKind = z.enum(['move', 'failover', 'restore', 'snapshot']);
+
 export const MoveView = z.object({
   id: z.string(),
+  /** Left out of a move that ended under 0.6.0. */
+  kind: MoveKind.optional(),
   /** The volume that was named, and the others that its services need on the same node. */
   volumes: z.array(z.string()),
   from: z.string(),
@@ -61,8 +67,26 @@ export const MoveView = z.object({
   /** What the move waits for, or why it was undone. */
   reason: z.string().nullable(),
   warnings: z.array(z.string()),
+  /** The data that was replaced or left behind, and is kept. `name` is the volume or path that now has it. */
+  kept: z.array(z.object({ name: z.string(), node: z.string(), state: z.enum(['original', 'superseded']) })).optional(),
 });
 
+export const StandbyView = z.object({
+  /** The node that keeps the copy. */
+  node: z.string().nullable(),
+  failover: z.enum(['manual', 'auto']),
+  /** The instant of the last whole copy, and how long ago that was. */
+  asOf: z.string().nullable(),
+  lagMs: z.number().nullable(),
+  maxLagMs: z.number(),
+  /** How long the last copy paused the service, and how much it sent. */
+  pausedMs: z.number().nullable(),
+  sentBytes: z.number().nullable(),
+  problem: z.string().nullable(),
+});
+
+export type MoveKind = z.infer<typeof MoveKind>;
+export type StandbyView = z.infer<typeof StandbyView>;
 export type VolumeView = z.infer<typeof VolumeView>;
 export type VolumeRequest = z.infer<typeof VolumeRequest>;
 export type VolumeChange = z.infer<typeof VolumeChange>;

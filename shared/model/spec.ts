@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { SnapshotConfig, StandbyConfig } from './copies.ts';
 import { ImageSource, RegistryLogins } from './image.ts';
 import { Mount } from './mount.ts';
 import { NetworkAttachment, Port, Reach } from './network.ts';
@@ -167,6 +168,9 @@ export const ServiceSpec = z.object({
   together: z.boolean().optional(),
   /** How far the daily check may update the service's image by itself. Left out: it only tells of newer images. */
   autoUpdate: z.enum(['digest', 'patch', 'minor']).optional(),
+  /** False leaves the service's data out of snapshots. */
+  snapshot: z.union([z.literal(false), SnapshotConfig]).optional(),
+  standby: StandbyConfig.optional(),
 });
 
 /** Where a deploy's Compose files are. */

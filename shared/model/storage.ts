@@ -37,3 +37,16 @@ export function isNeverData(path: string): boolean {
 export function isSystemPath(path: string): boolean {
   return isNeverData(path) || /^\/(dev|(var\/)?run(?!\/media\/))(\/|$)|\.sock(et)?$/.test(path);
 }
+
+/** In a data name, this comes before the name of a host volume. A path starts with a slash, and the rest are volumes. */
+export const HOST_VOLUME_PREFIX = 'host-volume:';
+
+/** Whether a data name is a Docker volume's, and not a path or a host volume. */
+export function isVolumeName(name: string): boolean {
+  return !name.startsWith('/') && !name.startsWith(HOST_VOLUME_PREFIX);
+}
+
+/** The name of the volume in which a node keeps a staging area. */
+export function stagingVolumeOf(stagingId: string): string {
+  return `berth-staging-${stagingId}`;
+}

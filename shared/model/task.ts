@@ -31,6 +31,9 @@ export const Attach = z.object({
   size: TerminalSize.optional(),
 });
 
+/** `address` is the standby's node, and `from` this node's address on the same network. */
+export const TaskLease = z.object({ id: Id, address: z.string(), from: z.string().optional() });
+
 /** A task as its agent receives it. A later assignment of the same task never requires a new container. */
 export const Assignment = z.object({
   id: Id,
@@ -52,6 +55,8 @@ export const Assignment = z.object({
    * if it is still wanted.
    */
   fenced: z.boolean().optional(),
+  /** The task's data has a standby, so the task runs only under this lease. */
+  lease: TaskLease.optional(),
   /**
    * The mounts whose data must not go missing. Once the agent has seen data under a `pin`, it refuses a start without
    * it.
@@ -147,6 +152,7 @@ export const TaskReport = z.object({
 });
 
 export type TerminalSize = z.infer<typeof TerminalSize>;
+export type TaskLease = z.infer<typeof TaskLease>;
 export type Attach = z.infer<typeof Attach>;
 export type Desired = z.infer<typeof Desired>;
 export type Assignment = z.infer<typeof Assignment>;

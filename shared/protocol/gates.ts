@@ -47,6 +47,10 @@ export const SINCE = {
   copy: '0.9.0',
   /** Reads each task's usage, and how full the host's disks are. */
   stats: '0.9.0',
+  /** Copies a running service's data in passes, for snapshots, standbys and moves. */
+  staging: '0.10.0',
+  /** Holds and grants the lease of a service that has a standby. */
+  leases: '0.10.0',
 } as const;
 
 /**

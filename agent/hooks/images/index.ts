@@ -1,5 +1,6 @@
+import { KEEP_IMAGES } from '../../../shared/protocol/standby.ts';
 import type { HostContext } from '../context.ts';
-import type { TaskHook } from '../task-hook.ts';
+import { handle, type TaskHook } from '../task-hook.ts';
 import { imageHandlers } from './calls.ts';
 import { DEFAULT_KEEP_MS, ImageCollector } from './collector.ts';
 import { ImageFetcher, namesOf } from './fetcher.ts';
@@ -11,13 +12,28 @@ import { ImageFetcher, namesOf } from './fetcher.ts';
 export async function openImages(context: HostContext): Promise<TaskHook> {
   const collector = await ImageCollector.open(context, () => context.config().images?.keep_unused ?? DEFAULT_KEEP_MS);
   const fetcher = new ImageFetcher(context, collector);
+  let ofTasks: string[] | undefined;
+  /** The images of the services that this node is the standby of. */
+  const ofStandbys = new Map<string, string[]>();
+  const noteNeeded = (): void => ofTasks && collector.setNeeded([...ofTasks, ...[...ofStandbys.values()].flat()]);
+  const keepImages = handle(KEEP_IMAGES, async ({ key, tasks }, signal) => {
+    ofStandbys.set(key, tasks.flatMap(namesOf));
+    noteNeeded();
+    const engine = context.session();
+    if (!engine) throw new Error("the Docker engine can't be reached");
+    for (const task of tasks) if (!(await fetcher.has(task, engine))) await fetcher.fetch(task, engine, signal);
+    return {};
+  });
   return {
     images: fetcher,
     prepare: (task) => fetcher.prepare(task),
-    assigned: (tasks) => collector.setNeeded(tasks.flatMap(namesOf)),
+    assigned: (tasks) => {
+      ofTasks = tasks.flatMap(namesOf);
+      noteNeeded();
+    },
     engineFound: () => collector.sweepSoon(),
     beforeRemove: async () => collector.sweepSoon(),
-    handlers: imageHandlers(context),
+    handlers: [...imageHandlers(context), keepImages],
     leave: () => collector.leave(),
     stop: () => collector.stop(),
   };

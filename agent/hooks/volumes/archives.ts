@@ -24,7 +24,7 @@ const MAX_STDERR_LENGTH = 500;
  * What tar preserves. ACLs travel as extended attributes, with numeric ids. SELinux labels belong to the host, and stay
  * behind.
  */
-const TAR_KEEPS = ['--numeric-owner', '--xattrs', '--xattrs-include=*', '--xattrs-exclude=security.selinux'];
+export const TAR_KEEPS = ['--numeric-owner', '--xattrs', '--xattrs-include=*', '--xattrs-exclude=security.selinux'];
 
 const run = promisify(execFile);
 

@@ -220,8 +220,20 @@ export class Copies {
     return {};
   }
 
+  /** Whether the volume was left behind by a move or a failover. */
+  async isOld(name: string): Promise<boolean> {
+    const volume = await this.context.docker().inspectVolume(name);
+    const role = volume && markOn(volume, (await this.marks.all()).get(name))?.role;
+    return role === 'original' || role === 'superseded';
+  }
+
+  /** For a volume that has been given other data. */
+  unmark(name: string): Promise<void> {
+    return this.marks.set(name, undefined);
+  }
+
   /** Marks a volume, unless it already has a later mark. */
-  private async mark({ volume, mark }: { volume: string; mark: MoveMark }): Promise<object> {
+  async mark({ volume, mark }: { volume: string; mark: MoveMark }): Promise<object> {
     const found = await this.context.docker().inspectVolume(volume);
     if (found && rankOf(mark) > rankOf(markOn(found, (await this.marks.all()).get(volume))))
       await this.marks.set(volume, { ...mark, identity: identityOf(found) });

@@ -21,6 +21,8 @@ import { DuplicateWriters } from './duplicate-writers.ts';
 import { FirstWrites } from './first-writes.ts';
 import { takeInventory } from './inventory.ts';
 import { SeenData } from './seen-data.ts';
+import { type Files, hostFiles } from './staging/files.ts';
+import { Staging } from './staging/index.ts';
 
 /** A Compose project's containers come up in a burst, and one listing after this delay covers them all. */
 const FOREIGN_SETTLE_MS = 500;
@@ -42,12 +44,14 @@ export async function openVolumes(
   context: HostContext,
   disk: Disk = hostDisk(context.clock),
   tools?: CopyTools,
+  files: Files = hostFiles,
 ): Promise<TaskHook> {
   const { clock, docker, owner, log } = context;
   const anonymous = await AnonymousVolumes.open(context, disk);
   const firstWrites = new FirstWrites(context, disk, anonymous);
   const copies = await Copies.open(context, tools);
   const seen = await SeenData.open(context, disk);
+  const staging = await Staging.open({ context, files, disk, copies, seen });
   const writers = new DuplicateWriters(context, disk);
   const projects = new ComposeProjects(disk);
   let cancelNoting: Cancel | undefined;
@@ -99,6 +103,7 @@ export async function openVolumes(
       await anonymous.note(user);
       await api.removeContainer(user.id);
     }
+    await staging.removeFoldersOf(volume);
     await api.removeVolume(volume);
     await seen.forget(volume);
     await copies.forgetIfGone(volume);
@@ -109,6 +114,7 @@ export async function openVolumes(
     async prepare(task, _signal, container) {
       // This comes first, or `seen` would record an unfinished or old copy as the task's data.
       const declared = volumesOf(task);
+      await staging.guard(task);
       await copies.guard(declared);
       await seen.guard(task);
       const prepared = await anonymous.prepare(task, container);
@@ -123,13 +129,15 @@ export async function openVolumes(
     },
     amend: (report, task, container) => firstWrites.amend(report, task, container),
     assigned(tasks) {
-      for (const part of [seen, writers, firstWrites]) part.assigned(tasks);
+      for (const part of [seen, writers, firstWrites, staging]) part.assigned(tasks);
     },
+    excusedUntilMs: staging.excusedUntilMs,
     beforeRemove: (container) => anonymous.note(container),
     foreignChanged: noteForeignSoon,
     engineFound() {
       onEngine();
       noteForeignSoon();
+      staging.finishPlacing();
       copies.helpers.sweep().catch(warn);
     },
     async stop() {
@@ -137,6 +145,7 @@ export async function openVolumes(
       firstWrites.assigned([]);
     },
     async leave() {
+      await staging.discard([], []).catch(warn);
       await copies.discardAll().catch(warn);
       await copies.helpers.sweep().catch(warn);
     },
@@ -153,6 +162,7 @@ export async function openVolumes(
         return {};
       }),
       ...copies.handlers(),
+      ...staging.handlers(),
     ].map(afterFirstContact),
   };
 }

@@ -1,4 +1,5 @@
 // Answers the manager's request for the node's inventory: its volumes, what is at some paths, and who else writes there.
+
 import { isAnonymous, isLocalVolume } from '../../../shared/model/storage.ts';
 import {
   type FoundVolume,
@@ -16,6 +17,7 @@ import type { Copies } from './copies.ts';
 import type { Disk } from './disk.ts';
 import type { DuplicateWriters } from './duplicate-writers.ts';
 import type { SeenData } from './seen-data.ts';
+import { isTemporaryArea } from './staging/areas.ts';
 
 interface Sources {
   docker(): DockerClient;
@@ -65,7 +67,8 @@ export async function takeInventory(
   const all = await docker().listVolumes({}, { signal });
   const marks = await copies.marksOf(all);
   const wanted = new Set([...asked, ...(left ?? []).map(({ volume }) => volume)]);
-  const named = all.filter(({ Name }) => !isAnonymous(Name) || wanted.has(Name) || marks.get(Name));
+  const lasting = all.filter((volume) => !isTemporaryArea(volume));
+  const named = lasting.filter(({ Name }) => !isAnonymous(Name) || wanted.has(Name) || marks.get(Name));
   // Fail instead of cutting the list short: the manager would take the missing volumes for gone.
   if (named.length > MAX_INVENTORY_VOLUMES) throw new Error(`it has more than ${MAX_INVENTORY_VOLUMES} named volumes`);
   const volumes: InventoryAnswer['volumes'] = [];

@@ -153,7 +153,14 @@ export class SeenData {
     return storage;
   }
 
-  /** Call this when the user has removed the volume, so that its absence is not taken for a loss. */
+  /** What has been lost of a volume or a bound path since a task last used it, in words for the user. */
+  async lossOf(source: string): Promise<string | undefined> {
+    const pin = this.saved.all.get(source)?.pin ?? '';
+    const type = source.startsWith('/') ? 'bind' : 'volume';
+    return (await this.examine({ type, source, name: source, target: '', pin, followsMounts: false })).loss;
+  }
+
+  /** Call this when the user has removed or replaced the data, so that the change is not taken for a loss. */
   async forget(volume: string): Promise<void> {
     if (this.saved.all.has(volume)) await this.saved.save(volume, undefined);
   }

@@ -30,7 +30,11 @@ export function whileAlive(context: TaskContext, container: ContainerView, befor
   if (shared && !shared.isUnsettled) record.startedIn = shared.generation;
   if (container.status === 'paused')
     return { record, reason: 'its container was paused by something other than Berth' };
-  return whileRunning(context, container, record, before.up);
+  const excusedUntilMs = context.observed.excusedUntilMs?.get(container.id) ?? 0;
+  if (container.health !== 'unhealthy' || context.nowMs >= excusedUntilMs)
+    return whileRunning(context, container, record, before.up);
+  const verdict = whileRunning(context, { ...container, health: 'healthy' }, record, before.up);
+  return { ...verdict, wakeAtMs: Math.min(verdict.wakeAtMs ?? Infinity, excusedUntilMs) };
 }
 
 /** A running container is up once its `post_start` hooks and health check have passed, and is stopped if they fail. */

@@ -1,13 +1,15 @@
 // Volumes and their moves. The work is done in manager/workers/volumes/.
 import { pipeline } from 'node:stream/promises';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { undoMove } from '../../core/commands/volumes/moves.ts';
-import { fullVolumeName, unpinOnRequest } from '../../core/storage/repinning.ts';
+import { cancelMove, movesUnderWay } from '../../core/commands/volumes/moves.ts';
+import { unpinOnRequest } from '../../core/storage/repinning.ts';
 import { createVolume, listVolumes, removeVolume } from '../../workers/volumes/operations.ts';
 import type { ApiParts, Handlers } from '../context.ts';
 
-export function volumeRoutes(parts: Pick<ApiParts, 'loop' | 'dispatcher' | 'inventory' | 'mover'>) {
-  const { loop, inventory, mover } = parts;
+export function volumeRoutes(
+  parts: Pick<ApiParts, 'loop' | 'dispatcher' | 'inventory' | 'mover' | 'staging' | 'leases' | 'standbys'>,
+) {
+  const { loop, inventory, mover, staging, leases, standbys } = parts;
 
   return {
     'GET /v1/volumes': async ({ query }) =>
@@ -24,25 +26,28 @@ export function volumeRoutes(parts: Pick<ApiParts, 'loop' | 'dispatcher' | 'inve
 
     'POST /v1/volumes/:name/move': ({ params, body, token }) => mover.begin(params.name, body, token.name),
 
-    'DELETE /v1/volumes/:name/move': ({ params: { name }, token }) =>
-      loop.submit((tx) => {
-        const move = tx.state.volumes.tables.volumeMove.get(fullVolumeName(tx.state, name));
-        const view = move && undoMove(tx, move.id, 'the move was cancelled', token.name);
-        if (!view) throw new Refusal('not-found', `${name} is not being moved`);
-        return view;
-      }),
+    'DELETE /v1/volumes/:name/move': ({ params, token }) =>
+      loop.submit((tx) => cancelMove(tx, params.name, token.name)),
+
+    'POST /v1/services/:name/failover': ({ params, query, token }) =>
+      standbys.failOver(params.name, query.force ?? false, token.name),
+
+    'PUT /v1/node/leases/:id': ({ params, body, node }) =>
+      loop.read((state) => ({ isRenewed: leases.renew(state, node.id, params.id, body.isRunning) })),
+
+    'GET /v1/volume-moves': () => loop.read((state) => movesUnderWay(state).map(({ id }) => mover.viewOf(state, id))),
 
     'GET /v1/volume-moves/:id': ({ params }) => loop.read((state) => mover.viewOf(state, params.id)),
 
     'PUT /v1/node/volume-transfers/:id': async ({ params, node, raw }) => {
-      await pipeline(raw, mover.transfers.take(params.id, 'sender', node.id)).catch(() => {
+      await pipeline(raw, staging.transfers.take(params.id, 'sender', node.id, raw.socket)).catch(() => {
         throw new Refusal('unavailable', 'the transfer was cut short');
       });
       return {};
     },
 
     'GET /v1/node/volume-transfers/:id': async ({ params, node }, reply) => {
-      const archive = mover.transfers.take(params.id, 'receiver', node.id);
+      const archive = staging.transfers.take(params.id, 'receiver', node.id, reply.raw.socket);
       reply.hijack();
       reply.raw.writeHead(200, { 'content-type': 'application/octet-stream' });
       // The mover learns of a failure from its calls to the two agents.

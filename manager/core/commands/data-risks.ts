@@ -28,7 +28,7 @@ import {
   nodesWithUnmounted,
   presenceOn,
 } from '../storage/mounts.ts';
-import { hadContainer, isSentAway } from '../storage/pinning.ts';
+import { hadContainer, isSentAway, projectNodeIdOf } from '../storage/pinning.ts';
 import { solelyWritten } from '../storage/writers.ts';
 import { duplicateWriterRisks, type ForeignContainer, writerOfService } from './checks/duplicate-writers.ts';
 
@@ -159,7 +159,7 @@ function replacementOf(state: State, change: ServiceChange, data: ExistingData):
   const mount = spec.container.mounts?.find(({ target }) => target === mounted.target);
   const [next] = mount ? mountedOf(spec, mount) : [];
   const dataNode = state.nodes.get(pins[0]?.nodeId);
-  const projectNode = state.nodes.get(spec.placement.projectNodeId);
+  const projectNode = state.nodes.get(projectNodeIdOf(state, spec));
 
   // The service would follow the project's folder to another node.
   if (next && projectNode && pins.length > 0 && projectNode !== dataNode && isSentAway(spec, next))

@@ -20,7 +20,7 @@ import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { createTask, retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
-import { pinsHolding } from '../storage/pinning.ts';
+import { pinsHolding, projectNodeIdOf } from '../storage/pinning.ts';
 import { duplicatedData, writesToShare } from '../storage/writers.ts';
 
 const SUFFIX = '.run';
@@ -139,7 +139,8 @@ export function startOneOff(tx: Transaction, request: RunRequest, actor: string)
   const { stack, spec: ofService } = service;
   const name = service.name + SUFFIX;
   if (state.services.get(name)) throw new Refusal('conflict', `the service ${name} has the name that this needs`);
-  const { platforms, imagePlatforms, constraints, projectNodeId, multiWriter } = ofService.placement;
+  const { platforms, imagePlatforms, constraints, multiWriter } = ofService.placement;
+  const projectNodeId = projectNodeIdOf(tx.state, ofService);
   const placement = { platforms, imagePlatforms, constraints, projectNodeId, multiWriter };
   const specWith = (container: ContainerSpec): Spec =>
     internSpec(state, stack, name, {

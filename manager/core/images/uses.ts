@@ -69,8 +69,12 @@ export function dropsImage(change: Change): boolean {
   return isShipped(from) && from !== change.after?.update?.from?.task;
 }
 
+/** The specs of the node's tasks, and of the services that it is the standby of. */
 function specsOn(state: State, node: Node): Spec[] {
-  return [...new Set([...state.tasksByNode.of(node.id).values()].filter(isWanted).map(({ spec }) => spec))];
+  const standbys = [...state.volumes.tables.standby.values()].filter(({ nodeId }) => nodeId === node.id);
+  const services = standbys.flatMap((standby) => standby.services.flatMap((name) => state.services.get(name) ?? []));
+  const tasks = [...state.tasksByNode.of(node.id).values()].filter(isWanted);
+  return [...new Set([...tasks, ...services].map(({ spec }) => spec))];
 }
 
 /** Whether one of the node's own tasks runs this shipped image. */

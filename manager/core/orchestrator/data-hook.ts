@@ -7,6 +7,7 @@ import type { Change, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
+import { stopsTasks } from '../state/volumes.ts';
 import { dataLeftBy } from '../storage/losses.ts';
 import { describe } from '../storage/mounts.ts';
 import { adoptOrphans, hadContainer, pinsHolding, pinTask, renumberAnonymous } from '../storage/pinning.ts';
@@ -63,6 +64,17 @@ function keepWithData(tx: Transaction, task: Task): void {
 function onPinChange(tx: Transaction, before: Pin | undefined, after: Pin | undefined): void {
   if (before && before.nodeId !== after?.nodeId) tx.work.hasNewAffinity = true;
   const { state } = tx;
+  // `projectNodeIdOf` may have changed, and the scheduler judges a node again only when its record has.
+  if (
+    (before?.isCarried ?? after?.isCarried) &&
+    (before?.nodeId !== after?.nodeId || before?.isLeft !== after?.isLeft)
+  ) {
+    const projectNodeId = state.services.get((after ?? before)?.service)?.spec.placement.projectNodeId;
+    const nodes = projectNodeId
+      ? [before?.nodeId, after?.nodeId, projectNodeId].flatMap((id) => state.nodes.get(id) ?? [])
+      : [];
+    for (const node of nodes) state.nodes.put({ ...node });
+  }
   // With the pin gone, nothing shows that a pending task was waiting for data, so the scheduler would not retry it.
   for (const task of before?.isAnonymous && !after ? [...state.pendingByService.of(before.service).values()] : []) {
     state.tasks.put({ ...task, unplacedAtMs: undefined });
@@ -169,7 +181,11 @@ export function onDataChanges(tx: Transaction, changes: Change[]): void {
     if (change.kind === 'setAside' || change.kind === 'volumeMove') work.hasNewAffinity = true;
     if (change.kind === 'volumeMove') {
       const move = state.volumes.tables.volumeMove.get(change.key);
-      if (move) stopUsers(tx, move);
+      if (move && stopsTasks(move)) stopUsers(tx, move);
+      // A drain leaves a task alone while its data is being copied.
+      if (!move && state.nodes.get(change.before?.fromNodeId)?.availability === 'drain')
+        for (const task of state.tasksByNode.of(change.before?.fromNodeId ?? '').values())
+          work.addSlot(task.spec.service, task.slot);
     }
     const node = change.kind === 'stock' || change.kind === 'node' ? state.nodes.get(change.key) : undefined;
     if (!node) continue;

@@ -1,6 +1,8 @@
 import { isExclusive } from '../../../shared/model/csi.ts';
+import { projectOf } from '../scheduler/affinity/projects.ts';
 import { ENGINE_PATIENCE_MS, hasEnded, stopGraceMsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { serviceAndSlots, type WakeTarget } from '../state/work.ts';
 import { disconnectRuleOf } from '../storage/writers.ts';
@@ -24,6 +26,15 @@ export function isGone(tx: Transaction, target: WakeTarget, nodeId: string | und
   return node.engineLostAtMs !== undefined && tx.isOverdue(target, node.engineLostAtMs, ENGINE_PATIENCE_MS);
 }
 
+/** Whether the task's data, or its project's, is being copied off its node. The task then runs on until that is done. */
+function leavesWithData(state: State, { spec, nodeId }: Task): boolean {
+  const moves = [...state.volumes.tables.volumeMove.values()].filter(
+    (move) => move.fromNodeId === nodeId && move.staged,
+  );
+  const project = moves.length > 0 ? projectOf(state, spec) : undefined;
+  return moves.some(({ services }) => services.some((name) => name === spec.service || project?.byService.has(name)));
+}
+
 /** Why a task can't stay on its node, if it can't. */
 export function displacementOf(tx: Transaction, task: Task): Displacement | undefined {
   const node = tx.state.nodes.get(task.nodeId);
@@ -32,7 +43,9 @@ export function displacementOf(tx: Transaction, task: Task): Displacement | unde
   if (node.engineLostAtMs !== undefined && isGone(tx, serviceAndSlots(task.spec.service), node.id)) {
     return { reason: `Docker on ${node.name} is not answering`, reachable: false };
   }
-  return node.availability === 'drain' ? { reason: `${node.name} is drained`, reachable: true } : undefined;
+  return node.availability === 'drain' && !leavesWithData(tx.state, task)
+    ? { reason: `${node.name} is drained`, reachable: true }
+    : undefined;
 }
 
 /** Whether the service's `on_disconnect` allows another copy of a task whose node is lost. */

@@ -26,7 +26,7 @@ export function endingOnSuccess(container: ContainerSpec): ContainerSpec {
 /** The release that would produce the service as it is now. */
 export function releaseOf({ name, stack, mode, replicas, labels, spec, ...service }: Service): Release {
   const { container, placement, imageDigest, restarts } = spec;
-  const { updateConfig, rollbackConfig, schedule, dependsOn, reach, together, autoUpdate } = service;
+  const { updateConfig, rollbackConfig, schedule, dependsOn, reach, together, autoUpdate, snapshot, standby } = service;
   const task = { container, placement, imageDigest };
   return {
     name: name.slice(stack.length + 1),
@@ -41,6 +41,8 @@ export function releaseOf({ name, stack, mode, replicas, labels, spec, ...servic
     reach,
     together,
     autoUpdate,
+    snapshot,
+    standby,
     restarts,
   };
 }
@@ -143,6 +145,8 @@ export function applyRelease(
     reach,
     together,
     autoUpdate,
+    snapshot: release.snapshot,
+    standby: release.standby,
     job,
   };
   if (!before) {

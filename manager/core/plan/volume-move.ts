@@ -2,91 +2,37 @@
 // move's stored steps are in ../commands/volumes/moves.ts.
 
 import type { MoveRequest } from '../../../shared/api/volumes.ts';
-import { isAnonymous, shortVolumeName } from '../../../shared/model/storage.ts';
+import { isAnonymous, isVolumeName, shortVolumeName } from '../../../shared/model/storage.ts';
+import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { beginMove, finishMove, type Move } from '../commands/volumes/moves.ts';
+import { finishMove, type Move } from '../commands/volumes/moves.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { findNode } from '../state/find.ts';
-import { baseOf, holdsRoom, isAnswering, isPerNode, isWanted } from '../state/queries.ts';
+import { isAnswering, isPerNode, isWanted, someOf } from '../state/queries.ts';
 import { Random } from '../state/random.ts';
-import type { Node, Spec } from '../state/records.ts';
+import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { Transaction } from '../state/transaction.ts';
+import type { StagedMove } from '../state/volumes.ts';
+import { type DataSet, dataSetOf, servicesOf, sourcesOf } from '../storage/data-sets.ts';
 import { hasVolume } from '../storage/inventory.ts';
 import { allLocations, chooseLocation, isLive } from '../storage/locations.ts';
 import { useOriginalHint, wayBackTo } from '../storage/messages.ts';
-import { dataOf, describe, isLocalOn, isUnnamed, nameOn } from '../storage/mounts.ts';
-import { pinsOf, usersOf, volumesOf } from '../storage/repinning.ts';
+import { dataNamed, describe, storageOn } from '../storage/mounts.ts';
+import { projectNodeIdOf } from '../storage/pinning.ts';
 import { simulateUntilSettled } from './simulate.ts';
 
 /** A move that has passed the checks, and has not begun. */
-export type Proposal = Omit<Move, 'id' | 'actor'>;
-
-interface Slot {
-  service: string;
-  slot: string;
-}
+export type Proposal = Omit<Move, 'id' | 'actor'> & Pick<DataSet, 'readOnly'>;
 
 function refuse(message: string): never {
   throw new Refusal('conflict', message);
 }
 
-function namespacesOf({ container: { shares } }: Spec): (string | undefined)[] {
-  return [shares?.network, shares?.pid, shares?.ipc];
-}
-
-/** The slots on a node that share a namespace with a service, in either direction. */
-function sharersOf(state: State, service: string, nodeId: string): Slot[] {
-  const own = state.services.get(service)?.spec;
-  const shares = (spec: Spec): boolean =>
-    namespacesOf(spec).includes(service) || (own !== undefined && namespacesOf(own).includes(spec.service));
-  const tasks = [...state.tasksByNode.of(nodeId).values()].filter((task) => holdsRoom(task) && shares(task.spec));
-  return tasks.map((task) => ({ service: task.spec.service, slot: baseOf(task) }));
-}
-
-/** The volumes that have to move with a slot. Refuses if the slot also needs data that a move can't copy. */
-function volumesToMove(state: State, { service, slot }: Slot, from: Node, to: Node): string[] {
-  const spec = state.services.get(service)?.spec;
-  const { inventories } = state.volumes;
-  const pins = [...state.pins.byNode.of(from.id).values()].filter(
-    (pin) => pin.service === service && pin.slot === slot,
-  );
-  const mounted = spec && dataOf(state, spec, slot).filter((each) => !each.isLifted && isLocalOn(state, from.id, each));
-  // Ignore pins of mounts that the service no longer has.
-  const held = pins.filter((pin) => mounted?.some(({ kind, name }) => kind === pin.kind && name === pin.name) ?? true);
-  const fixed = spec && held.find(({ kind }) => kind !== 'volume');
-  if (fixed) {
-    const wayOut = `put its data on ${to.name} yourself, and give that mount "x-berth: {sticky: false}"`;
-    refuse(`${service} also writes to ${describe(fixed)} on ${from.name}, which a move does not copy; ${wayOut}`);
-  }
-  const unnamed = held.find(isUnnamed);
-  if (unnamed)
-    refuse(
-      `${service} also writes to an anonymous volume at ${unnamed.target}, and moving that needs agent 0.7.0 on ${from.name}`,
-    );
-  const onlyRead = (spec ? volumesOf(state, spec, slot) : []).filter(
-    (each) => !each.writes && !each.isLifted && !hasVolume(inventories.get(to.id), nameOn(to, each)),
-  );
-  const names = [...held.filter(({ kind }) => kind === 'volume'), ...onlyRead].map((each) => nameOn(from, each));
-  return names.filter((name) => inventories.get(from.id)?.volumes.includes(name));
-}
-
-/** Everything that moves together: the volume, the slots that use it, their other volumes, and so on. */
-function whatMovesWith(state: State, volume: string, from: Node, to: Node): { volumes: string[]; slots: Slot[] } {
-  const volumes = new Set([volume]);
-  const slots = new Map<string, Slot>();
-  const add = ({ service, slot }: Slot): void => {
-    if (slots.has(`${service}/${slot}`)) return;
-    slots.set(`${service}/${slot}`, { service, slot });
-    for (const name of volumesToMove(state, { service, slot }, from, to)) volumes.add(name);
-    for (const sharer of sharersOf(state, service, from.id)) add(sharer);
-  };
-  for (const name of volumes) {
-    for (const pin of pinsOf(state, name, from.id)) add(pin);
-    for (const task of usersOf(state, name, from.id)) add({ service: task.spec.service, slot: baseOf(task) });
-  }
-  return { volumes: [...volumes].sort(), slots: [...slots.values()] };
+/** Whether both agents are new enough to copy in passes. They may still lack what that takes. */
+export function mayStage(...nodes: Node[]): boolean {
+  return nodes.every(({ agentVersion }) => isAtLeast(agentVersion, SINCE.staging));
 }
 
 /** Refuses if the volume is being moved, or the target has any volume of that name. A move never overwrites one. */
@@ -96,6 +42,8 @@ export function checkTarget(state: State, volume: string, to: Node): void {
   const remove = `"berth volume rm ${volume} --node ${to.name}"`;
   if (tables.volumeMove.get(volume))
     refuse(`${volume} is being moved already; "berth volume move ${volume} --cancel" stops that`);
+  // Only a folder's node can tell whether the user has removed its files.
+  if (!isVolumeName(volume)) return;
   if (aside?.what === 'original')
     refuse(
       `${to.name} still has the original of ${volume} from an earlier move; to move today's data there, remove that first with ${remove}; or ${useOriginalHint(volume, to.name)}`,
@@ -107,18 +55,34 @@ export function checkTarget(state: State, volume: string, to: Node): void {
     );
 }
 
-/** Makes the move as a dry run, and refuses if a service that uses the volumes could not run on the target. */
-function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[], to: Node): void {
+/** Makes the move as a dry run, and says why a service that uses the data could not run on the target. */
+export function misfitOn(state: State, nowMs: number, set: DataSet, to: Node, isStaged: boolean): string | undefined {
   const tx = new Transaction(state, nowMs, new Random('plan'), true);
-  state.dryRun(() => {
-    beginMove(tx, { ...proposal, id: 'plan', actor: 'plan' });
+  const sources = sourcesOf(set).map((source) => ({
+    ...source,
+    bytes: 0,
+    isFile: storageOn(state, set.nodeId, dataNamed(source.name))?.isFile,
+  }));
+  // As if the source were lost, so that the answer doesn't depend on its tasks' stopping.
+  const staged: StagedMove = { kind: 'move', stagingId: 'plan', step: 'placing', sources, isSourceLost: true };
+  const move = {
+    id: 'plan',
+    actor: 'plan',
+    volumes: set.names,
+    services: servicesOf(state, set),
+    fromNodeId: set.nodeId,
+    toNodeId: to.id,
+  };
+  return state.dryRun(() => {
+    for (const volume of move.volumes)
+      state.volumes.tables.volumeMove.put({ ...move, volume, staged: isStaged ? staged : undefined });
     simulateUntilSettled(tx);
     finishMove(tx, 'plan', { copiedBytes: 0, warnings: [] });
     simulateUntilSettled(tx);
-    for (const { service: name, slot } of slots) {
+    for (const { service: name, slot } of set.slots) {
       const service = state.services.get(name);
       if (!service) continue;
-      if (isPerNode(service)) refuse(`${name} is a global service, whose task on each node has that node's own volume`);
+      if (isPerNode(service)) return `${name} is a global service, whose task on each node has that node's own volume`;
       const judge = judgeOf(state, service.spec);
       const task = state.slotTasks(name, slot).findLast(isWanted);
       const offer = offerTo(state, to, task);
@@ -126,18 +90,35 @@ function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[]
       const complaint = isUnplaced
         ? judge.allObjections(offer)[0]?.message
         : judge.firstObjectionMessage(offer, ['eligibility']);
-      const needsProjectFolder = (service.spec.placement.projectNodeId ?? to.id) !== to.id;
+      const needsProjectFolder = (projectNodeIdOf(state, service.spec) ?? to.id) !== to.id;
       const wayOut = needsProjectFolder
         ? "; give it the project's files as configs, which go to any node, and deploy first"
         : '';
-      if (complaint && task?.nodeId !== to.id) refuse(`${name} could not run on ${to.name}: ${complaint}${wayOut}`);
+      if (complaint && task?.nodeId !== to.id) return `${name} could not run on ${to.name}: ${complaint}${wayOut}`;
     }
+    return undefined;
   });
+}
+
+/** The nodes that could take a copy, the likeliest first: those with the stack's other data, and then the least busy. */
+export function targetsFor(
+  state: State,
+  { nodeId, slots }: Pick<DataSet, 'nodeId' | 'slots'>,
+  preferred?: string,
+): Node[] {
+  const stacks = new Set(slots.map(({ service }) => state.services.get(service)?.stack));
+  const hasStack = ({ id }: Node): boolean =>
+    someOf(state.pins.byNode.of(id).values(), ({ service }) => stacks.has(state.services.get(service)?.stack));
+  const rank = (node: Node): number =>
+    (node.id === preferred ? 0 : hasStack(node) ? 1e6 : 2e6) + state.tasksByNode.of(node.id).size;
+  return [...state.nodes.values()]
+    .filter((node) => node.id !== nodeId && node.availability === 'active' && isAnswering(state, node.id))
+    .sort((a, b) => rank(a) - rank(b) || (a.name < b.name ? -1 : 1));
 }
 
 /** Finds the node to move the volume from. Refuses if that is ambiguous, or the node has no live local copy. */
 function sourceOf(state: State, volume: string, request: MoveRequest, to: Node): Node {
-  const all = allLocations(state);
+  const all = allLocations(state, true);
   if (isAnonymous(volume) && !all.some(({ name }) => name === volume))
     refuse(
       `${shortVolumeName(volume)} holds no task on its node: it has never been written to, or is one of several replicas'`,
@@ -165,16 +146,45 @@ function sourceOf(state: State, volume: string, request: MoveRequest, to: Node):
   return from;
 }
 
-/** Checks a requested move, and gives what it would move. It leaves the state as it was, so it can run as a read. */
-export function proposeMove(state: State, nowMs: number, volume: string, request: MoveRequest): Proposal {
+/**
+ * Checks a requested move, and gives what it would move. It leaves the state as it was, so it can run as a read.
+ * `obstacle` says why the nodes can't copy in passes, once they have been asked.
+ */
+export function proposeMove(
+  state: State,
+  nowMs: number,
+  volume: string,
+  request: MoveRequest,
+  obstacle?: string,
+): Proposal {
   const to = findNode(state, request.to);
   const from = sourceOf(state, volume, request, to);
   if (!isAnswering(state, to.id)) refuse(`${to.name} is not answering`);
 
-  const { volumes, slots } = whatMovesWith(state, volume, from, to);
-  for (const name of volumes) checkTarget(state, name, to);
-  const services = [...new Set(slots.map(({ service }) => service))].filter((name) => state.services.get(name)).sort();
-  const proposal = { volumes, services, fromNodeId: from.id, toNodeId: to.id };
-  checkFit(state, nowMs, proposal, slots, to);
-  return proposal;
+  const found = dataSetOf(state, from.id, [volume], { to });
+  const [unnamed] = found.unnamed;
+  if (unnamed)
+    refuse(
+      `${unnamed.service} also writes to an anonymous volume at ${unnamed.target}, and moving that needs agent 0.7.0 on ${from.name}`,
+    );
+  const inventory = state.volumes.inventories.get(from.id);
+  const set = {
+    ...found,
+    names: found.names.filter((name) => !isVolumeName(name) || inventory?.volumes.includes(name)),
+  };
+  const old = [from, to].find((node) => !mayStage(node));
+  const whyNotStaged = old ? `${old.name} needs agent ${SINCE.staging}` : obstacle;
+  const folder = set.names.find((name) => !isVolumeName(name));
+  if (folder && whyNotStaged)
+    refuse(`${describe(dataNamed(folder))} on ${from.name} has to move too, and can't be copied: ${whyNotStaged}`);
+  for (const name of set.names) checkTarget(state, name, to);
+  const misfit = misfitOn(state, nowMs, set, to, whyNotStaged === undefined);
+  if (misfit) refuse(misfit);
+  return {
+    volumes: set.names,
+    readOnly: set.readOnly,
+    services: servicesOf(state, set),
+    fromNodeId: from.id,
+    toNodeId: to.id,
+  };
 }

@@ -7,12 +7,13 @@ import { parseConstraint } from '../../../shared/constraints/index.ts';
 import { isSystemPath } from '../../../shared/model/storage.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { holdsRoom } from '../state/queries.ts';
+import { holdsRoom, someOf } from '../state/queries.ts';
 import type { Change, Node, Service, Spec } from '../state/records.ts';
 import type { Home } from '../state/secrets.ts';
 import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { mountsOf } from '../storage/mounts.ts';
+import { projectNodeIdOf } from '../storage/pinning.ts';
 
 /** The host paths that a spec binds writable, by their target. */
 function writtenPaths(spec: Spec): Home['paths'] {
@@ -73,7 +74,9 @@ function checkProjectFolder(state: State, service: Service): void {
   const { name, spec } = service;
   const node = state.nodes.get(spec.placement.projectNodeId);
   const paths = writtenPaths(spec);
-  if (!node || Object.keys(paths).length === 0) return;
+  // A service whose data Berth has moved stays with that data, wherever it is deployed from.
+  const isCarried = someOf(state.pins.byService.of(name).values(), (pin) => pin.isCarried === true && !pin.isLeft);
+  if (!node || isCarried || Object.keys(paths).length === 0) return;
   const folder = state.files.tables.home.get(name) ?? folderInUse(state, service);
   const former = state.nodes.get(folder?.nodeId);
   if (!folder || !former || former.id === node.id || asksForNode(spec, node)) return;
@@ -111,7 +114,7 @@ export function servicesHomedElsewhere(state: State, stack: string, nodeId: stri
 /** Where the stack's services bind their project's folder, so that a machine that is no node can deploy it again. */
 export function projectFoldersOf(state: State, stack: string): Location['folders'] {
   return [...state.servicesByStack.of(stack).values()].flatMap(({ name, spec }) => {
-    const node = state.nodes.get(spec.placement.projectNodeId);
+    const node = state.nodes.get(spec.placement.projectNodeId) ?? state.nodes.get(projectNodeIdOf(state, spec));
     const binds = (spec.container.mounts ?? []).flatMap((mount) =>
       mount.type === 'bind' ? [[mount.target, mount.source]] : [],
     );

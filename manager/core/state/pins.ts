@@ -31,6 +31,8 @@ export interface Pin extends Data {
    * any node has them.
    */
   isLastCopy?: true;
+  /** Berth copied the data to this node, along with the files that the service binds from its project's folder. */
+  isCarried?: true | undefined;
   isAnonymous?: true;
   /** An anonymous volume that no agent has yet seen written to. The pin is dropped if an agent finds it unwritten. */
   isPresumed?: true | undefined;

@@ -152,7 +152,15 @@ export interface Revision {
 export interface Service
   extends Pick<
     ServiceSpec,
-    'updateConfig' | 'rollbackConfig' | 'schedule' | 'dependsOn' | 'reach' | 'together' | 'autoUpdate'
+    | 'updateConfig'
+    | 'rollbackConfig'
+    | 'schedule'
+    | 'dependsOn'
+    | 'reach'
+    | 'together'
+    | 'autoUpdate'
+    | 'snapshot'
+    | 'standby'
   > {
   /** `STACK_SERVICE`. */
   name: string;

@@ -91,6 +91,8 @@ export class State {
   readonly nodesBySecretHash = new Map<string, Node>();
   readonly servicesByStack = new MultiMap<Service>();
   readonly perNodeServices = new Map<string, Service>();
+  /** The services that have `x-berth.standby`, by name. */
+  readonly servicesWithStandby = new Map<string, Service>();
   /** Services by the name of a service that they depend on. */
   readonly dependents = new MultiMap<Service>();
   /** Services by the name of a service that they must be `near`. */
@@ -215,6 +217,8 @@ export class State {
     this.servicesByStack.move(name, after, before?.stack, after?.stack);
     if (after && isPerNode(after)) this.perNodeServices.set(name, after);
     else this.perNodeServices.delete(name);
+    if (after?.standby) this.servicesWithStandby.set(name, after);
+    else this.servicesWithStandby.delete(name);
     if (PLACED_BY.some((key) => before?.[key] !== after?.[key])) this.servicesVersion++;
     this.dependents.moveAll(name, after, awaitedNames(before), awaitedNames(after));
     this.nearDependents.moveAll(name, after, before?.spec.placement.near ?? [], after?.spec.placement.near ?? []);

@@ -1,6 +1,8 @@
-import type { MoveView } from '../../../shared/api/volumes.ts';
+import type { MoveKind, MoveView } from '../../../shared/api/volumes.ts';
+import type { Source } from '../../../shared/protocol/staging.ts';
 import type { MoveMark } from '../../../shared/protocol/volume-marks.ts';
 import type { PathKind, PathStorage } from '../../../shared/protocol/volumes.ts';
+import type { Pin } from './pins.ts';
 import type { Change } from './records.ts';
 import { MultiMap, Table } from './table.ts';
 
@@ -27,8 +29,31 @@ export interface Inventory {
   emptyPaths?: string[];
 }
 
-/** A move that is under way. Meanwhile no task that mounts the volume runs on either node. */
+/** The part of a move that goes through a staging area on the target. */
+export interface StagedMove {
+  kind: MoveKind;
+  stagingId: string;
+  /**
+   * - `copying`: passes are made while the services run.
+   * - `stopping`: the services are stopped, and the last pass is made.
+   * - `placing`: the target may have put the copy in place, so the move can't be cancelled.
+   */
+  step: 'copying' | 'stopping' | 'placing';
+  sources: Source[];
+  /** The source node is not asked for anything, and what it has is kept as superseded. */
+  isSourceLost?: boolean | undefined;
+  /** For a failover without its source: the time of the standby's copy. */
+  asOfMs?: number | undefined;
+  /** For a restore: the pins that the slots get, if they lack them. */
+  pins?: Omit<Pin, 'nodeId' | 'nodeName'>[] | undefined;
+}
+
+/**
+ * A move that is under way, or a failover, restore or snapshot that needs the data to itself. Except while it is
+ * `copying`, no task that mounts the data runs on either node.
+ */
 export interface VolumeMove {
+  /** A data name, as `dataNameOf` gives it. */
   volume: string;
   fromNodeId: string;
   toNodeId: string;
@@ -38,6 +63,35 @@ export interface VolumeMove {
   actor: string;
   /** The services that were stopped for the move. */
   services: string[];
+  /** Unset if a node can't copy in passes. The services are then stopped, and each volume is sent as one archive. */
+  staged?: StagedMove | undefined;
+}
+
+/** The standby of a service's data, and of all data that has to stay with it. */
+export interface Standby {
+  /** The first by name of those of `services` that ask for a standby. */
+  service: string;
+  services: string[];
+  /** The id of the staging area on both nodes. */
+  stagingId: string;
+  /** Changes whenever the data goes to another node. */
+  leaseId: string;
+  /** Whether the services run only under the lease. */
+  isLeased: boolean;
+  liveNodeId: string;
+  /** The node that keeps the copy. Unset while no node suits. */
+  nodeId?: string | undefined;
+  /** The last whole copy. `isLeased` says that the live node had learnt of the lease by then. */
+  copy?: { asOfMs: number; pausedMs: number; sentBytes: number; sources: Source[]; isLeased: boolean } | undefined;
+  /** Why the latest attempt at a copy or a failover failed, or what else the user should know. */
+  problem?: string | undefined;
+  sinceMs: number;
+}
+
+/** A standby's staging area that its node has yet to remove. */
+export interface StaleArea {
+  nodeId: string;
+  stagingId: string;
 }
 
 /** The outcome of a move, kept for a client that asks after the move has ended. */
@@ -80,11 +134,22 @@ export interface VolumeRecords {
   volumeMove: VolumeMove;
   setAside: SetAside;
   endedMove: EndedMove;
+  standby: Standby;
+  staleArea: StaleArea;
 }
 
 /** The key of a record about one volume on one node. */
 export function setAsideKey({ nodeId, volume }: Pick<SetAside, 'nodeId' | 'volume'>): string {
   return `${nodeId}/${volume}`;
+}
+
+export function staleAreaKey({ nodeId, stagingId }: StaleArea): string {
+  return `${nodeId}/${stagingId}`;
+}
+
+/** Whether a move keeps the data's tasks from running. */
+export function stopsTasks(move: Pick<VolumeMove, 'staged'>): boolean {
+  return move.staged?.step !== 'copying';
 }
 
 /** The tables of volume records, and their indexes. */
@@ -94,6 +159,8 @@ export class VolumeState {
   readonly inventories: Table<'stock'>;
   /** By node id, and then by volume. */
   readonly setAsideByNode = new MultiMap<SetAside>();
+  /** By the name of each of their services. */
+  readonly standbysByService = new MultiMap<Standby>();
   /** Rises with each change to any inventory, so that caches built from the inventories know when to rebuild. */
   inventoryVersion = 0;
 
@@ -109,9 +176,28 @@ export class VolumeState {
       volumeMove: new Table('volumeMove', journal, ({ volume }) => volume),
       volumeMark: new Table('volumeMark', journal, setAsideKey),
       endedMove: new Table('endedMove', journal, ({ view }) => view.id),
+      standby: new Table(
+        'standby',
+        journal,
+        ({ service }) => service,
+        (before, after) =>
+          this.standbysByService.moveAll(
+            (after ?? before)?.service ?? '',
+            after,
+            before?.services ?? [],
+            after?.services ?? [],
+          ),
+      ),
+      staleArea: new Table('staleArea', journal, staleAreaKey),
       setAside: new Table('setAside', journal, setAsideKey, (before, after) =>
         this.setAsideByNode.move((after ?? before)?.volume ?? '', after, before?.nodeId, after?.nodeId),
       ),
     };
+  }
+
+  /** The standby that covers a service's data. */
+  standbyOf(service: string): Standby | undefined {
+    const [standby] = this.standbysByService.of(service).values();
+    return standby;
   }
 }

@@ -1,5 +1,5 @@
 import type { TaskSpec } from '../../../shared/model/spec.ts';
-import { isAnonymous, isNeverData } from '../../../shared/model/storage.ts';
+import { isAnonymous, isNeverData, isVolumeName } from '../../../shared/model/storage.ts';
 import type { PathStorage } from '../../../shared/protocol/volumes.ts';
 import { type FoundVolume, MAX_INVENTORY_PATHS, type PathState } from '../../../shared/protocol/volumes.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
@@ -67,7 +67,8 @@ function putIfChanged({ state }: Transaction, inventory: Inventory): void {
 export function recordVolumes(tx: Transaction, nodeId: string, found: FoundVolume[]): void {
   const { tables, setAsideByNode } = tx.state.volumes;
   for (const kept of [...setAsideByNode.of(nodeId).values()]) {
-    const isGone = kept.what === 'original' && !found.some(({ name }) => name === kept.volume);
+    const isGone =
+      kept.what === 'original' && isVolumeName(kept.volume) && !found.some(({ name }) => name === kept.volume);
     if (isGone) tables.setAside.delete(setAsideKey(kept));
   }
   putVolumes(tx, nodeId, followMarks(tx, nodeId, found));
@@ -100,8 +101,21 @@ function putVolumes(tx: Transaction, nodeId: string, found: FoundVolume[]): void
  */
 export function updateInventory(tx: Transaction, nodeId: string, volume: string, now: FoundVolume | undefined): void {
   const inventory = tx.state.volumes.inventories.get(nodeId);
+  if (!isVolumeName(volume)) return;
   const others = inventory ? volumesIn(inventory).filter(({ name }) => name !== volume) : [];
   if (inventory || now) putVolumes(tx, nodeId, now ? [...others, now] : others);
+}
+
+/** Records that the manager has put files at a path on a node. */
+export function noteFilledPath(tx: Transaction, nodeId: string, path: string, isFile: boolean | undefined): void {
+  const inventory = tx.state.volumes.inventories.get(nodeId);
+  if (!inventory) return;
+  const paths: Inventory['paths'] = { ...inventory.paths, [path]: isFile ? 'other' : 'directory' };
+  const storage: Inventory['storage'] = {
+    ...inventory.storage,
+    [path]: { backing: 'disk', isFile: isFile || undefined },
+  };
+  putIfChanged(tx, { ...inventory, paths, storage, emptyPaths: inventory.emptyPaths?.filter((each) => each !== path) });
 }
 
 /** What a node has reported about a path. */
@@ -141,6 +155,9 @@ export function recordPaths(
     const now = reported
       ? withUnmountedDisk(reported, before)
       : { state: wereEmpty.has(path) ? ('empty' as const) : inventory.paths[path], storage: before };
+    // The user has deleted a folder that a move left behind.
+    if (reported?.state === 'missing' && !now.storage?.isUnmounted)
+      tx.state.volumes.tables.setAside.delete(setAsideKey({ nodeId, volume: path }));
     if (now.state) paths[path] = now.state === 'empty' ? 'directory' : now.state;
     if (now.state === 'empty') empty.push(path);
     if (now.storage) storage[path] = now.storage;

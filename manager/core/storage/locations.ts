@@ -1,11 +1,12 @@
 import type { VolumeView } from '../../../shared/api/volumes.ts';
+import { isVolumeName, stagingVolumeOf } from '../../../shared/model/storage.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { didYouMean } from '../../../shared/util/suggest.ts';
 import { dataKey } from '../state/pins.ts';
 import { baseOf, holdsRoom, isAnswering, isPerNode, isStopped } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import { volumesIn } from './inventory.ts';
-import { isUnnamed, nameOn } from './mounts.ts';
+import { dataNameOf, isUnnamed, nameOn } from './mounts.ts';
 import { pinsHolding } from './pinning.ts';
 import { volumesOf } from './repinning.ts';
 
@@ -23,7 +24,7 @@ export function locationOn(state: State, nodeId: string, name: string, nodeName 
     name,
     node: node?.name ?? nodeName,
     nodeState: node ? (isAnswering(state, nodeId) ? 'connected' : 'away') : 'removed',
-    driver: 'local',
+    driver: isVolumeName(name) ? 'local' : 'folder',
     local: true,
     stack: null,
     state: 'present',
@@ -42,7 +43,7 @@ function withOwner(state: State, location: VolumeLocation): VolumeLocation {
   return { ...location, stack: state.services.get(service)?.stack ?? location.stack, anonymous: { service, target } };
 }
 
-function locationsOn(state: State, nodeId: string): VolumeLocation[] {
+function locationsOn(state: State, nodeId: string, withFolders: boolean): VolumeLocation[] {
   const { tables, setAsideByNode } = state.volumes;
   const node = state.nodes.get(nodeId);
   const inventory = state.volumes.inventories.get(nodeId);
@@ -56,13 +57,18 @@ function locationsOn(state: State, nodeId: string): VolumeLocation[] {
   for (const { volume, what, isSuperseded } of setAsideByNode.of(nodeId).values()) {
     locations.set(volume, { ...locationOn(state, nodeId, volume), state: isSuperseded ? 'superseded' : what });
   }
+  for (const { stagingId, service } of tables.standby.values()) {
+    const location = locations.get(stagingVolumeOf(stagingId));
+    const stack = state.services.get(service)?.stack ?? null;
+    if (location) locations.set(location.name, { ...location, state: 'standby', stack, usedBy: [service] });
+  }
   const add = (list: string[] | undefined, service: string): unknown => list?.includes(service) || list?.push(service);
   for (const pin of state.pins.byNode.of(nodeId).values()) {
-    if (pin.kind !== 'volume' || isUnnamed(pin)) continue;
-    const name = nameOn(node, pin);
+    if ((pin.kind !== 'volume' && !withFolders) || isUnnamed(pin)) continue;
+    const name = dataNameOf(node, pin);
     const location = locations.get(name) ?? {
       ...locationOn(state, nodeId, name, pin.nodeName),
-      state: inventory ? 'missing' : 'present',
+      state: inventory && pin.kind === 'volume' ? 'missing' : 'present',
     };
     locations.set(name, location);
     add(location.pinned, pin.service);
@@ -92,10 +98,10 @@ export function byNameAndNode(a: VolumeView, b: VolumeView): number {
   return a.name === b.name ? a.node.localeCompare(b.node, 'en', { numeric: true }) : a.name < b.name ? -1 : 1;
 }
 
-/** Every named volume that a node has, and every volume that a slot is pinned to. */
-export function allLocations(state: State): VolumeLocation[] {
+/** Every named volume that a node has, and every volume, or also folder, that a slot is pinned to. */
+export function allLocations(state: State, withFolders = false): VolumeLocation[] {
   const nodeIds = new Set([...state.nodes.keys(), ...state.pins.byNode.names()]);
-  return [...nodeIds].flatMap((nodeId) => locationsOn(state, nodeId)).sort(byNameAndNode);
+  return [...nodeIds].flatMap((nodeId) => locationsOn(state, nodeId, withFolders)).sort(byNameAndNode);
 }
 
 const NOTES: Partial<Record<VolumeLocation['state'], string>> = {
@@ -119,7 +125,10 @@ export function chooseLocation(
     const hint = unprefixed
       ? `; did you mean ${unprefixed.name}?`
       : didYouMean(name, new Set(all.map((location) => location.name)));
-    throw new Refusal('not-found', `there is no volume ${name}${hint}`);
+    throw new Refusal(
+      'not-found',
+      name.startsWith('/') ? `no service is pinned to ${name}${hint}` : `there is no volume ${name}${hint}`,
+    );
   }
   const where = named.slice(0, 10).map((location) => location.node + (NOTES[location.state] ?? ''));
   const list = where.join(', ') + (named.length > where.length ? ` and ${named.length - where.length} more` : '');

@@ -1,3 +1,4 @@
+import { isVolumeName } from '../../../shared/model/storage.ts';
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import type { MoveMark } from '../../../shared/protocol/volume-marks.ts';
 import type { FoundVolume } from '../../../shared/protocol/volumes.ts';
@@ -45,9 +46,11 @@ function isCurrent(state: State, record: MarkRecord): boolean {
 
 /** The marks that a node has yet to be sent. There are none for an agent that is too old to store marks. */
 export function pendingMarks(state: State, nodeId: string): MarkRecord[] {
-  if (!isAtLeast(state.nodes.get(nodeId)?.agentVersion ?? '', SINCE.volumeMarks)) return [];
+  const version = state.nodes.get(nodeId)?.agentVersion ?? '';
+  const canStore = ({ volume }: MarkRecord): boolean =>
+    isAtLeast(version, isVolumeName(volume) ? SINCE.volumeMarks : SINCE.staging);
   return [...state.volumes.tables.volumeMark.values()].filter(
-    (record) => record.nodeId === nodeId && record.isPending && isCurrent(state, record),
+    (record) => record.nodeId === nodeId && record.isPending && canStore(record) && isCurrent(state, record),
   );
 }
 

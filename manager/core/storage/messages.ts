@@ -1,6 +1,8 @@
 import { shortVolumeName } from '../../../shared/model/storage.ts';
 import type { Data } from '../state/pins.ts';
 import type { State } from '../state/state.ts';
+import type { VolumeMove } from '../state/volumes.ts';
+import { dataNamed, describe } from './mounts.ts';
 
 // Phrases about data that several commands and views share.
 
@@ -26,12 +28,28 @@ export function howToChoose({ kind }: Data): string {
   return `a node.hostname constraint chooses${orShared}`;
 }
 
+const HAPPENS = {
+  move: 'is being moved',
+  failover: 'is being switched to its standby',
+  restore: 'is being restored',
+  snapshot: 'is being copied for a snapshot',
+};
+
+export function whatHappensTo({ volume, staged }: VolumeMove): string {
+  return `${describe(dataNamed(volume))} ${HAPPENS[staged?.kind ?? 'move']}`;
+}
+
 export function useOriginalHint(volume: string, node: string): string {
   return `"berth volume move ${shortVolumeName(volume)} ${node} --use-original" goes back to the copy that a move left on ${node}, without what was written since`;
 }
 
-/** The command that goes back to the original of a volume's latest move, if that original is still kept. */
+/** The command that goes to another copy of the data: its standby's, or else the original of its latest move. */
 export function wayBackTo(state: State, volume: string, butNodeId?: string): string | undefined {
+  const standby = [...state.volumes.tables.standby.values()].find(
+    ({ copy, nodeId }) => nodeId !== butNodeId && copy?.sources.some(({ name }) => name === volume),
+  );
+  const standbyNode = state.nodes.get(standby?.nodeId);
+  if (standbyNode) return `"berth failover ${standby?.service}" goes to the standby's copy on ${standbyNode.name}`;
   const [latest] = [...state.volumes.tables.setAside.values()]
     .filter((aside) => aside.volume === volume && aside.what === 'original' && aside.nodeId !== butNodeId)
     .sort((a, b) => b.sinceMs - a.sinceMs);

@@ -1,6 +1,7 @@
 import type { Mount } from '../../../shared/model/mount.ts';
 import type { Placement } from '../../../shared/model/placement.ts';
 import {
+  HOST_VOLUME_PREFIX,
   isAnonymous,
   isLocalVolume,
   isNeverData,
@@ -141,6 +142,16 @@ export function inSlot(mounted: Mounted, { service }: Spec, slot: string): Mount
 /** Expands the node templates in the name of a volume or path. */
 export function nameOn(node: Node | undefined, { name }: Data): string {
   return node && name.includes('{{') ? expandTemplates(name, { Node: { ID: node.id, Hostname: node.hostname } }) : name;
+}
+
+/** The one name by which moves, marks and agents know data: a volume's name, a path, or `host-volume:NAME`. */
+export function dataNameOf(node: Node | undefined, data: Data): string {
+  return `${data.kind === 'host-volume' ? HOST_VOLUME_PREFIX : ''}${nameOn(node, data)}`;
+}
+
+export function dataNamed(name: string): Data {
+  if (name.startsWith(HOST_VOLUME_PREFIX)) return { kind: 'host-volume', name: name.slice(HOST_VOLUME_PREFIX.length) };
+  return { kind: name.startsWith('/') ? 'path' : 'volume', name };
 }
 
 /**

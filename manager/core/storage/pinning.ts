@@ -41,6 +41,16 @@ export function isSentAway({ placement }: Spec, { kind }: Data): boolean {
   return kind === 'path' && placement.projectNodeId !== undefined && isTiedToOneNode(placement);
 }
 
+/** The node whose copy of the project's folder a service binds. That is the deploy's node until Berth moves the data. */
+export function projectNodeIdOf(
+  state: State,
+  { service, placement }: Pick<Spec, 'service' | 'placement'>,
+): string | undefined {
+  if (placement.projectNodeId === undefined) return undefined;
+  const pins = [...state.pins.byService.of(service).values()];
+  return pins.find(({ isCarried, isLeft }) => isCarried && !isLeft)?.nodeId ?? placement.projectNodeId;
+}
+
 /** A one-off task uses the data of one of its service's slots, and pins that slot. Any other task is its own owner. */
 export function asOwnerOfData(state: State, task: Task): Task {
   const spec = task.oneOff && state.services.get(task.oneOff.service)?.spec;

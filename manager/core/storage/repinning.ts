@@ -9,14 +9,14 @@ import type { State } from '../state/state.ts';
 import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 import type { VolumeMove } from '../state/volumes.ts';
-import { listInWords } from './messages.ts';
-import { dataOf, isUnnamed, type Mounted, nameOn, nodesWith, nodesWithUnmounted } from './mounts.ts';
+import { listInWords, whatHappensTo } from './messages.ts';
+import { dataNameOf, dataOf, isUnnamed, type Mounted, nameOn, nodesWith, nodesWithUnmounted } from './mounts.ts';
 import { originOn } from './pinning.ts';
 
 // Moves and removes pins on the user's command: `berth volume move`, `rm` and `unpin`.
 
-/** The named volumes that a slot's container gets: its own, and those of `volumes_from`. */
-export function volumesOf(state: State, spec: Spec, slot: string): Mounted[] {
+/** The data that a slot's container gets: its own, and that of `volumes_from`. */
+export function mountedBy(state: State, spec: Spec, slot: string): Mounted[] {
   const specs = new Set([spec]);
   for (const { container } of specs) {
     for (const { service } of container.shares?.volumesFrom ?? []) {
@@ -24,33 +24,52 @@ export function volumesOf(state: State, spec: Spec, slot: string): Mounted[] {
       if (provider) specs.add(provider.spec);
     }
   }
-  return [...specs].flatMap((each) => dataOf(state, each, slot)).filter(({ kind }) => kind === 'volume');
+  return [...specs].flatMap((each) => dataOf(state, each, slot));
 }
 
-/** The tasks on a node that have not stopped yet, and may have the volume mounted. */
-export function usersOf(state: State, volume: string, nodeId: string): Task[] {
+export function volumesOf(state: State, spec: Spec, slot: string): Mounted[] {
+  return mountedBy(state, spec, slot).filter(({ kind }) => kind === 'volume');
+}
+
+/** Whether data is the data of that name, or a path inside it. */
+export function isPartOf(name: string, other: string): boolean {
+  return other === name || (name.startsWith('/') && other.startsWith(`${name}/`));
+}
+
+/** The tasks on a node that have not stopped yet, and may have the data of that name mounted, or a part of it. */
+export function usersOf(state: State, name: string, nodeId: string): Task[] {
   const node = state.nodes.get(nodeId);
   return [...state.tasksByNode.of(nodeId).values()].filter(
     (task) =>
       holdsRoom(task) &&
-      (task.status.volumes?.some(({ name }) => name === volume) ||
-        volumesOf(state, task.spec, baseOf(task)).some((own) => nameOn(node, own) === volume)),
+      (task.status.volumes?.some((volume) => volume.name === name) ||
+        mountedBy(state, task.spec, baseOf(task)).some((own) => isPartOf(name, dataNameOf(node, own)))),
   );
 }
 
-/** The pins on a volume, on one node or on all. They include the pins of removed services and removed nodes. */
-export function pinsOf(state: State, volume: string, nodeId?: string): Pin[] {
+/** The pins on the data of that name, on one node or on all. They include the pins of removed services and removed nodes. */
+export function pinsOf(state: State, name: string, nodeId?: string): Pin[] {
   const pins = nodeId === undefined ? state.pins.tables.pin.values() : state.pins.byNode.of(nodeId).values();
-  return [...pins].filter(
-    (pin) => pin.kind === 'volume' && !isUnnamed(pin) && nameOn(state.nodes.get(pin.nodeId), pin) === volume,
-  );
+  return [...pins].filter((pin) => !isUnnamed(pin) && dataNameOf(state.nodes.get(pin.nodeId), pin) === name);
 }
 
-/** Moves a volume's pins to the node that the volume has moved to. */
-export function repin({ state }: Transaction, volume: string, fromNodeId: string, toNodeId: string): void {
+/** Moves the data's pins to the node that the data has moved to. */
+export function repin(
+  { state }: Transaction,
+  name: string,
+  fromNodeId: string,
+  toNodeId: string,
+  isCarried?: true,
+): void {
   const nodeName = state.nodes.get(toNodeId)?.name ?? toNodeId;
-  for (const pin of pinsOf(state, volume, fromNodeId)) {
-    state.pins.tables.pin.put({ ...pin, nodeId: toNodeId, nodeName, unprovenBy: undefined });
+  for (const pin of pinsOf(state, name, fromNodeId)) {
+    state.pins.tables.pin.put({
+      ...pin,
+      nodeId: toNodeId,
+      nodeName,
+      unprovenBy: undefined,
+      isCarried: isCarried ?? pin.isCarried,
+    });
   }
 }
 
@@ -150,7 +169,8 @@ export function unpinOnRequest(tx: Transaction, { name, node }: UnpinRequest, ac
   if (!first) throw new Refusal('not-found', `nothing is pinned to ${shown} on ${node}, only on ${where}`);
   if (holds.some(({ nodeName }) => nodeName !== first.nodeName))
     throw new Refusal('conflict', `slots are pinned to ${shown} on ${where}; say which with --node`);
-  if (state.volumes.tables.volumeMove.get(given)) throw new Refusal('conflict', `${shown} is being moved`);
+  const move = state.volumes.tables.volumeMove.get(given);
+  if (move) throw new Refusal('conflict', whatHappensTo(move));
 
   const waiting = holds.flatMap((hold) => hold.waiting?.spec.service ?? []);
   const distinct = new Map(holds.map((hold) => [`${hold.nodeId} ${dataKey(hold.data)}`, hold]));
@@ -180,8 +200,8 @@ export function unpinOnRequest(tx: Transaction, { name, node }: UnpinRequest, ac
   return { name: given, nodes: [first.nodeName], warnings: [] };
 }
 
-/** Stops the tasks that use a volume on either node of its move. */
-export function stopUsers(tx: Transaction, { volume, fromNodeId, toNodeId }: VolumeMove): void {
-  const users = [fromNodeId, toNodeId].flatMap((nodeId) => usersOf(tx.state, volume, nodeId));
-  for (const task of new Set(users)) if (isWanted(task)) retire(tx, task, `the volume ${volume} is being moved`);
+/** Stops the tasks that use the data on either node of its move. */
+export function stopUsers(tx: Transaction, move: VolumeMove): void {
+  const users = [move.fromNodeId, move.toNodeId].flatMap((nodeId) => usersOf(tx.state, move.volume, nodeId));
+  for (const task of new Set(users)) if (isWanted(task)) retire(tx, task, whatHappensTo(move));
 }

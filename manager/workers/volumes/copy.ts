@@ -20,7 +20,7 @@ import { Refusal } from '../../../shared/util/errors.ts';
 import { pause, withDeadline } from '../../../shared/util/wait.ts';
 import { partedAtMs } from '../../core/commands/restore/history.ts';
 import { holdFor } from '../../core/commands/restore/hold.ts';
-import { supersede } from '../../core/commands/volumes/originals.ts';
+import { supersede } from '../../core/commands/volumes/moves.ts';
 import type { Node } from '../../core/state/records.ts';
 import type { Transaction } from '../../core/state/transaction.ts';
 import { setAsideKey } from '../../core/state/volumes.ts';
@@ -34,7 +34,7 @@ const EXAMINE_TIMEOUT_MS = 45_000;
 const OTHER_END_WAIT_MS = 2000;
 /** Errors that only say that the other end failed. */
 const SECONDARY_ERROR =
-  /aborted|premature close|no answer from the manager|transfer was|ECONNRESET|EPIPE|unexpected EOF/i;
+  /aborted|premature close|no answer from the manager|transfer was|ECONNRESET|EPIPE|unexpected EOF|connection unexpectedly closed|rsync ended|sh ended|received SIG|Broken pipe|server greeting/i;
 
 type Parts = Pick<WorkerContext, 'loop' | 'dispatcher' | 'clock' | 'stopping'>;
 
@@ -93,7 +93,7 @@ export async function checkBothEnds(
 /**
  * Runs a call on each node, and cancels both when one fails. Throws the error that is the cause, not the one it led to.
  */
-async function callBothEnds<Result>(
+export async function callBothEnds<Result>(
   parts: Parts,
   outer: AbortSignal,
   start: (signal: AbortSignal) => [Promise<Result>, Promise<Result>],

@@ -1,5 +1,7 @@
 import type { MoveRequest, MoveView } from '../../../shared/api/volumes.ts';
+import { isVolumeName } from '../../../shared/model/storage.ts';
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
+import { MARK_FOLDER, MEASURE, OPEN_STAGING } from '../../../shared/protocol/staging.ts';
 import { DISCARD_COPY, MARK_VOLUME } from '../../../shared/protocol/volumes.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
@@ -11,21 +13,27 @@ import {
   type Move,
   movesUnderWay,
   moveView,
+  releaseHeld,
   undoMove,
 } from '../../core/commands/volumes/moves.ts';
 import { useOriginal } from '../../core/commands/volumes/originals.ts';
-import { checkTarget, proposeMove } from '../../core/plan/volume-move.ts';
+import { checkTarget, mayStage, type Proposal, proposeMove } from '../../core/plan/volume-move.ts';
 import { findNode, nodeNameOf } from '../../core/state/find.ts';
 import { isAnswering } from '../../core/state/queries.ts';
 import type { Change, Node } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
+import type { Transaction } from '../../core/state/transaction.ts';
+import { type StagedMove, stopsTasks } from '../../core/state/volumes.ts';
+import { sourcesOf } from '../../core/storage/data-sets.ts';
 import { noteMarkSent, pendingMarks } from '../../core/storage/marks.ts';
 import { fullVolumeName, usersOf } from '../../core/storage/repinning.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
 import type { InventoryWorker } from '../inventory.ts';
 import { runWorker, type WorkerContext } from '../run.ts';
 import { type CopyProgress, type CopyState, checkBothEnds, copyVolumes, endCopy, inspectCopy } from './copy.ts';
-import { Transfers } from './transfers.ts';
+import type { Leases } from './leases.ts';
+import { carryOutStaged, Hopeless } from './staged-move.ts';
+import { newAreaId, type Staging } from './staging.ts';
 
 const POLL_MS = 100;
 const RETRY_MS = 1000;
@@ -38,10 +46,12 @@ const MAX_ATTEMPTS = 20;
  * such limit, since without it the services can't run anyway.
  */
 const TARGET_SILENCE_MS = 300_000;
+/** A failover with a last pass is undone sooner when either node is silent, since it may have to go on without one. */
+const FAILOVER_SILENCE_MS = 10_000;
 const CLEAN_UP_TIMEOUT_MS = 50_000;
 const CLEAN_UP_RETRY_MS = 30_000;
 
-type Parts = WorkerContext & { inventory: InventoryWorker };
+type Parts = WorkerContext & { inventory: InventoryWorker; staging: Staging; leases: Leases };
 
 /** A move that this manager is carrying out. Its progress is not stored. */
 interface RunningMove {
@@ -49,14 +59,27 @@ interface RunningMove {
   progress: CopyProgress;
 }
 
+function newRun(): RunningMove {
+  return { ended: new AbortController(), progress: { state: 'stopping', copiedBytes: 0, reason: null, warnings: [] } };
+}
+
+/** Stores a move that `prepare` gave. Either node may have changed, or been removed, while they were being asked. */
+export function beginPrepared(tx: Transaction, move: Omit<Move, 'id' | 'actor'>, actor: string): MoveView {
+  findNode(tx.state, move.fromNodeId);
+  const to = findNode(tx.state, move.toNodeId);
+  if (move.staged?.kind !== 'failover') for (const each of move.volumes) checkTarget(tx.state, each, to);
+  return beginMove(tx, { ...move, id: tx.random.id(), actor });
+}
+
 /**
  * Moves volumes between nodes. It carries out every move that the state has, including those from before a restart. It
  * also cleans up after moves: nodes mark which copy is the live one, and discard unfinished copies.
  */
 export class VolumeMover {
-  readonly transfers = new Transfers();
   private readonly parts: Parts;
   private readonly running = new Map<string, RunningMove>();
+  /** By id, the snapshots that `whileStopped` is running. */
+  private readonly ofSnapshots = new Map<string, RunningMove>();
   /** The nodes whose clean-up failed, and is waiting to be tried again. */
   private readonly retrying = new Set<string>();
   /** Aborted while the mover may do nothing. */
@@ -89,24 +112,81 @@ export class VolumeMover {
       await inventory.survey([]);
       return loop.submit((tx) => useOriginal(tx, name, request, actor));
     }
-    const { to, sameMove } = await loop.read((state) => {
+    const sameMove = await loop.read((state) => {
       const [to, move] = [findNode(state, request.to), state.volumes.tables.volumeMove.get(name)];
       const isSame =
         move?.toNodeId === to.id && (!request.from || findNode(state, request.from).id === move.fromNodeId);
-      return { to, sameMove: isSame && this.viewOf(state, move.id) };
+      return isSame && this.viewOf(state, move.id);
     });
     if (sameMove) return sameMove;
-    await this.discardCopies(to.id);
-    await inventory.survey([]);
-    const proposal = await loop.read((state, nowMs) => proposeMove(state, nowMs, name, request));
-    const from = await loop.read((state) => findNode(state, proposal.fromNodeId));
-    const { warnings } = await checkBothEnds(this.parts, { volumes: proposal.volumes, from, to }, 'running');
-    return loop.submit((tx) => {
-      // Either node may have changed, or been removed, while they were being asked.
-      findNode(tx.state, from.id);
-      for (const each of proposal.volumes) checkTarget(tx.state, each, findNode(tx.state, to.id));
-      return { ...beginMove(tx, { ...proposal, id: tx.random.id(), actor }), warnings: [...new Set(warnings)] };
-    });
+    await inventory.refreshAll();
+    const { warnings, move } = await this.prepare(name, request);
+    return loop.submit((tx) => ({ ...beginPrepared(tx, move, actor), warnings }));
+  }
+
+  /** Checks a move with both of its nodes, and gives what `beginPrepared` stores. */
+  async prepare(name: string, request: MoveRequest): Promise<{ move: Omit<Move, 'id' | 'actor'>; warnings: string[] }> {
+    const { loop, staging, stopping } = this.parts;
+    await this.discardCopies(await loop.read((state) => findNode(state, request.to).id));
+    const propose = (obstacle?: string): Promise<Proposal & { from: Node; to: Node }> =>
+      loop.read((state, nowMs) => {
+        const proposal = proposeMove(state, nowMs, name, request, obstacle);
+        return { ...proposal, from: findNode(state, proposal.fromNodeId), to: findNode(state, proposal.toNodeId) };
+      });
+    const { from, to, readOnly, ...move } = await propose();
+    const obstacleOn = async (node: Node): Promise<string | undefined> => {
+      const { obstacle } = await staging.ask(node, MEASURE, { sources: [] }, stopping);
+      return obstacle && `on ${node.name}, ${obstacle}`;
+    };
+    const obstacle = mayStage(from, to) ? ((await obstacleOn(from)) ?? (await obstacleOn(to))) : undefined;
+    if (obstacle) await propose(obstacle);
+    const { method, warnings } = await checkBothEnds(
+      this.parts,
+      { volumes: move.volumes.filter(isVolumeName), from, to },
+      'running',
+    );
+    if (obstacle && method === 'files') warnings.push(`${obstacle}, so the services are stopped for the whole copy`);
+    if (obstacle || !mayStage(from, to)) return { move, warnings: [...new Set(warnings)] };
+
+    const sources = await staging.measure(from, sourcesOf({ names: move.volumes, readOnly }), stopping);
+    const shared = sources.find(({ foreignWriters }) => foreignWriters);
+    if (shared)
+      throw new Refusal(
+        'conflict',
+        `the running container ${shared.foreignWriters?.[0]} on ${from.name}, which is not Berth's to stop, uses ${shared.name}`,
+      );
+    // The area is opened only for its checks, of the room and of files that are in the way.
+    await staging.withArea([to], (stagingId) =>
+      staging.ask(to, OPEN_STAGING, { stagingId, sources, replaces: 'nothing' }, stopping),
+    );
+    return {
+      move: { ...move, staged: { kind: 'move', stagingId: newAreaId(), step: 'copying', sources } },
+      warnings: [],
+    };
+  }
+
+  /**
+   * Runs `work` with the services of some data stopped, for a snapshot with `method: stop`. They start again when it
+   * ends, or when the next manager starts.
+   */
+  async whileStopped<Result>(
+    held: Pick<Move, 'volumes' | 'services' | 'actor'> & { nodeId: string },
+    work: (signal: AbortSignal) => Promise<Result>,
+  ): Promise<Result> {
+    const { loop } = this.parts;
+    const { nodeId, ...rest } = held;
+    const id = newAreaId();
+    const staged: StagedMove = { kind: 'snapshot', stagingId: id, step: 'stopping', sources: [] };
+    const run = newRun();
+    this.ofSnapshots.set(id, run);
+    try {
+      await loop.submit((tx) => beginMove(tx, { ...rest, id, fromNodeId: nodeId, toNodeId: nodeId, staged }));
+      await this.whenReady(id, run.progress, run.ended.signal);
+      return await work(run.ended.signal);
+    } finally {
+      this.ofSnapshots.delete(id);
+      await loop.submit((tx) => releaseHeld(tx, id));
+    }
   }
 
   viewOf(state: State, id: string): MoveView {
@@ -161,8 +241,12 @@ export class VolumeMover {
     }));
     for (const record of records) {
       if (!node) return;
-      const params = { volume: record.volume, mark: record.mark };
-      await this.withCleanUpDeadline((signal) => callNode(this.parts, node, { call: MARK_VOLUME, params, signal }));
+      const { volume, mark } = record;
+      await this.withCleanUpDeadline((signal) =>
+        isVolumeName(volume)
+          ? callNode(this.parts, node, { call: MARK_VOLUME, params: { volume, mark }, signal })
+          : callNode(this.parts, node, { call: MARK_FOLDER, params: { name: volume, mark }, signal }),
+      );
       await loop.submit((tx) => noteMarkSent(tx, record));
     }
   }
@@ -208,54 +292,72 @@ export class VolumeMover {
     }
     for (const move of moves.values()) {
       if (this.running.has(move.id)) continue;
-      const progress: CopyProgress = { state: 'stopping', copiedBytes: 0, reason: null, warnings: [] };
-      const run = { ended: new AbortController(), progress };
+      const run = this.ofSnapshots.get(move.id) ?? newRun();
+      run.progress.state = moveView(this.parts.state, move).state;
       this.running.set(move.id, run);
-      void this.carryOut(move, run);
+      if (move.staged?.kind !== 'snapshot') void this.carryOut(move.id, run);
+      else if (!this.ofSnapshots.has(move.id)) this.parts.loop.post((tx) => releaseHeld(tx, move.id));
     }
   }
 
-  private async carryOut(move: Move, { ended: { signal }, progress }: RunningMove): Promise<void> {
-    const { loop, log } = this.parts;
-    const parts = { ...this.parts, transfers: this.transfers };
+  private async carryOut(id: string, { ended: { signal }, progress }: RunningMove): Promise<void> {
+    const { loop, log, staging } = this.parts;
+    const whenReady = (): Promise<{ from: Node; to: Node }> => this.whenReady(id, progress, signal);
     for (let attempts = 1, failures = 0; !signal.aborted; attempts++) {
       try {
-        const nodes = await this.whenReady(move, progress, signal);
-        if (!nodes) continue;
-        await copyVolumes(parts, { ...nodes, volumes: move.volumes, copyId: move.id }, progress, signal);
+        const move = await loop.read((state) => findMove(state, id));
+        if (!move) return;
+        const { staged, volumes } = move;
+        if (staged) return await carryOutStaged(this.parts, { move: { ...move, staged }, progress, signal, whenReady });
+        const parts = { ...this.parts, transfers: staging.transfers };
+        await copyVolumes(parts, { ...(await whenReady()), volumes, copyId: id }, progress, signal);
         const { copiedBytes, warnings } = progress;
-        await loop.submit((tx) => finishMove(tx, move.id, { copiedBytes, warnings }));
+        await loop.submit((tx) => finishMove(tx, id, { copiedBytes, warnings }));
       } catch (error) {
         if (signal.aborted) return;
         const cause = messageOf(error);
-        log.warn({ volumes: move.volumes }, `a try at moving a volume failed: ${cause}`);
+        log.warn({ move: id }, `a try at moving a volume failed: ${cause}`);
         if (!(error instanceof Refusal && error.code === 'unavailable')) failures++;
         Object.assign(progress, { state: 'waiting', reason: `${cause}; trying again` });
-        if (failures >= MAX_FAILURES || attempts >= MAX_ATTEMPTS) loop.post((tx) => void undoMove(tx, move.id, cause));
-        await pause(parts.clock, RETRY_MS, parts.stopping);
+        if (error instanceof Hopeless || failures >= MAX_FAILURES || attempts >= MAX_ATTEMPTS)
+          loop.post((tx) => void undoMove(tx, id, cause));
+        await pause(this.parts.clock, RETRY_MS, this.parts.stopping);
       }
     }
   }
 
-  /** Waits until the volumes' tasks have stopped and both nodes answer. Returns undefined if the move ends first. */
-  private async whenReady(
-    move: Move,
-    progress: CopyProgress,
-    signal: AbortSignal,
-  ): Promise<{ from: Node; to: Node } | undefined> {
+  /**
+   * Waits until the nodes that the move needs are answering, and until the tasks that it stops have stopped. Throws if the
+   * move ends first.
+   */
+  private async whenReady(id: string, progress: CopyProgress, signal: AbortSignal): Promise<{ from: Node; to: Node }> {
     const { loop, dispatcher, clock, stopping } = this.parts;
-    let targetSeenAtMs = clock.monotonicMs();
-    for (; !signal.aborted; await pause(clock, POLL_MS, stopping)) {
+    let seenAtMs = clock.monotonicMs();
+    for (; ; await pause(clock, POLL_MS, stopping)) {
+      signal.throwIfAborted();
+      stopping.throwIfAborted();
       const nodes = await loop.read((state) => {
-        const [from, to] = [state.nodes.get(move.fromNodeId), state.nodes.get(move.toNodeId)];
-        if (!from || !to) return undefined;
-        const away = [to, from].find(({ id }) => !isAnswering(state, id) || !dispatcher.streamsOf(id));
-        const users = move.volumes.flatMap((volume) => [from, to].flatMap(({ id }) => usersOf(state, volume, id)));
-        if (away !== to) targetSeenAtMs = clock.monotonicMs();
-        if (clock.monotonicMs() - targetSeenAtMs > TARGET_SILENCE_MS) {
-          const reason = `${to.name} did not answer for ${formatDuration(TARGET_SILENCE_MS)}`;
-          loop.post((tx) => void undoMove(tx, move.id, reason));
-        }
+        const move = findMove(state, id);
+        if (!move) throw new Refusal('unavailable', 'the move has ended');
+        const { staged, volumes } = move;
+        const to = findNode(state, move.toNodeId);
+        const from = state.nodes.get(move.fromNodeId) ?? to;
+        const isThere = (node: Node): boolean =>
+          isAnswering(state, node.id) && dispatcher.streamsOf(node.id) !== undefined;
+        // A source that is taken for lost is still given the time to stop its tasks, if it answers.
+        const needsSource = staged?.step !== 'placing' && (!staged?.isSourceLost || isThere(from));
+        const needed = needsSource ? [to, from] : [to];
+        const away = needed.find((node) => !isThere(node));
+        const hasLastPass = staged?.kind === 'failover' && !staged.isSourceLost && staged.step !== 'placing';
+        // Without the node that has the data, the services can't run anyway.
+        if (!away || (away.id === move.fromNodeId && !hasLastPass && staged?.kind !== 'snapshot'))
+          seenAtMs = clock.monotonicMs();
+        const limitMs = hasLastPass ? FAILOVER_SILENCE_MS : TARGET_SILENCE_MS;
+        if (away && clock.monotonicMs() - seenAtMs > limitMs)
+          loop.post((tx) => void undoMove(tx, id, `${away.name} did not answer for ${formatDuration(limitMs)}`));
+        const users = stopsTasks(move)
+          ? volumes.flatMap((volume) => needed.flatMap((node) => usersOf(state, volume, node.id)))
+          : [];
         if (away) Object.assign(progress, { state: 'waiting', reason: `${away.name} is not answering` });
         else if (users.length > 0) Object.assign(progress, { state: 'stopping', reason: null });
         else return { from, to };
@@ -263,6 +365,5 @@ export class VolumeMover {
       });
       if (nodes) return nodes;
     }
-    return undefined;
   }
 }

@@ -5,7 +5,7 @@ import { isAnonymous, isLocalVolume } from '../../../shared/model/storage.ts';
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import { CREATE_VOLUME, LIST_ANONYMOUS, REMOVE_VOLUME } from '../../../shared/protocol/volumes.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
-import { supersede } from '../../core/commands/volumes/originals.ts';
+import { supersede } from '../../core/commands/volumes/moves.ts';
 import { findNode } from '../../core/state/find.ts';
 import { holdsRoom, isAnswering } from '../../core/state/queries.ts';
 import type { Node } from '../../core/state/records.ts';
@@ -58,7 +58,7 @@ async function anonymousPlaces(parts: Parts, nodes: Node[]): Promise<VolumeLocat
 export async function listVolumes(parts: Parts, withAnonymous: boolean): Promise<VolumeLocation[]> {
   await parts.inventory.survey([]);
   const anonymous = withAnonymous ? await anonymousPlaces(parts, await parts.loop.read(usableNodes)) : [];
-  const locations = await parts.loop.read(allLocations);
+  const locations = await parts.loop.read((state) => allLocations(state));
   const listed = new Set(locations.map(({ nodeId, name }) => `${nodeId} ${name}`));
   return [
     ...locations,
@@ -143,6 +143,12 @@ const REMOVAL_CHECKS: ((removal: Removal) => string | false | undefined)[] = [
     const isReachable = live.some((each) => each.nodeState === 'connected' && each.state !== 'missing');
     if (!live[0] || isReachable) return false;
     return `this may be the last copy of ${name}, since that on ${live[0].node} is out of reach; ${wayBackTo(state, name)}`;
+  },
+  function holdsStandbyCopy({ location: { name, usedBy, state } }) {
+    return (
+      state === 'standby' &&
+      `${name} holds the copies for the standby of ${usedBy[0]}; it goes when you deploy without x-berth.standby`
+    );
   },
   function isInUse({ state, location: { name, node, usedBy, state: found }, forget }) {
     const stopped = usedBy.find((user) => state.services.get(user)?.stoppedAtMs !== undefined);

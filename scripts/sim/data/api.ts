@@ -8,7 +8,7 @@ import type { Token } from '../../../manager/core/state/records.ts';
 import { InventoryWorker } from '../../../manager/workers/inventory.ts';
 import { Planner } from '../../../manager/workers/plans/planner.ts';
 import { Vault } from '../../../manager/workers/secrets/vault.ts';
-import { VolumeMover } from '../../../manager/workers/volumes/mover.ts';
+import { startVolumeWorkers } from '../../../manager/workers/volumes/start.ts';
 import { ROUTES, type Route } from '../../../shared/api/routes.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import type { RunningManager } from '../manager.ts';
@@ -25,7 +25,7 @@ export function openApi(manager: RunningManager, lookUp: (image: string) => Foun
   const parts = {
     ...context,
     inventory,
-    mover: new VolumeMover({ ...context, inventory }),
+    ...startVolumeWorkers(context, inventory),
     planner: new Planner(context),
     vault: new Vault('simulated'),
     guard: { tokenOf: () => TOKEN },

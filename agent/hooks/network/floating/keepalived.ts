@@ -1,11 +1,13 @@
 // The keepalived process that holds this node's floating addresses. It outlives the agent.
+
 import type { ChildProcess } from 'node:child_process';
 import { mkdir, rm, writeFile } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { writePrivateFile } from '../../../../shared/util/fs.ts';
+import { startDetached } from '../../../util/detached.ts';
 import { links } from '../kernel/devices.ts';
 import { textOf } from '../kernel/host.ts';
-import { batch, runningPid, signal, startDetached, unlessRefused } from '../kernel/programs.ts';
+import { batch, runningPid, signal, unlessRefused } from '../kernel/programs.ts';
 import { FLOATING_LABEL, KEEPALIVED_CONFIG, RUN_FOLDER } from '../layout.ts';
 import type { Lan } from '../underlay.ts';
 

@@ -1,15 +1,16 @@
 // The agent's side of the network helper: it starts the helper, keeps it up to date, and replaces one that fails.
+
 import { once } from 'node:events';
 import { rm } from 'node:fs/promises';
-import { createRequire } from 'node:module';
 import { connect, type Socket } from 'node:net';
-import { dirname, join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { sameContent } from '../../../../shared/util/canonical.ts';
+import { messageOf } from '../../../../shared/util/errors.ts';
 import { VERSION } from '../../../../shared/util/version.ts';
+import { startOwnProgram } from '../../../util/detached.ts';
 import type { HostContext } from '../../context.ts';
 import { forgetDnsFlows } from '../kernel/flows.ts';
-import { nft, runningPid, signal, startDetached, unlessRefused } from '../kernel/programs.ts';
+import { nft, runningPid, signal, unlessRefused } from '../kernel/programs.ts';
 import { HELPER_DNS_PORT } from '../layout.ts';
 import { dropTable } from '../rules/frame.ts';
 import type { Update, View } from '../view.ts';
@@ -24,8 +25,6 @@ import {
 
 const REPLY_TIMEOUT_MS = 15_000;
 const RESTART_AFTER_MS = 2000;
-/** The helper mostly waits for sockets, so it trades speed for memory. */
-const NODE_FLAGS = ['--optimize-for-size', '--max-semi-space-size=1', '--no-opt'];
 
 function killHelper(): void {
   const pid = runningPid(HELPER_PID_FILE, HELPER_TITLE);
@@ -135,19 +134,13 @@ export class HelperClient {
     const nowMs = this.context.clock.monotonicMs();
     if (this.starting || nowMs - this.startedAtMs < RESTART_AFTER_MS) return;
     this.startedAtMs = nowMs;
-    // A process can load only compiled code, whether this file runs from its source, from dist/ or from the bundle.
-    const root = dirname(createRequire(import.meta.url).resolve('#package'));
-    const main = join(root, 'dist/agent/hooks/network/helper/main.js');
-    const child = startDetached(process.execPath, [...NODE_FLAGS, main, VERSION], 'pipe');
-    child.unref();
-    this.starting = new Promise<string | undefined>((resolve) => {
-      child.stdout?.once('data', () => resolve(undefined));
-      child.on('error', ({ message }) => resolve(message)).on('exit', (code) => resolve(`${main} exited with ${code}`));
-    }).then((error) => {
-      child.stdout?.destroy();
-      this.starting = undefined;
-      if (error) this.warn(error);
-      else this.onChange();
-    });
+    const started = startOwnProgram('agent/hooks/network/helper/main.js', [VERSION]);
+    this.starting = started
+      .then(() => undefined, messageOf)
+      .then((error) => {
+        this.starting = undefined;
+        if (error) this.warn(error);
+        else this.onChange();
+      });
   }
 }

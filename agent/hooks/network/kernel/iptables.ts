@@ -1,3 +1,4 @@
+import { LEASE_PORT } from '../../../../shared/model/lease.ts';
 import { BRIDGE, CANARY_PORTS, DNS_PORT, HELPER_DNS_PORT, PROBE_PORT, TUNNEL, WIREGUARD } from '../layout.ts';
 import { run, unlessRefused } from './programs.ts';
 
@@ -29,6 +30,7 @@ function rulesFor(chain: string, gateway: string, hasVrrp: boolean): Rule[] {
       { name: `helper-names-${protocol}`, match: `-i ${BRIDGE} -p ${protocol} --dport ${HELPER_DNS_PORT}` },
     ]),
     { name: 'probe', match: `-i ${TUNNEL} -p udp --dport ${PROBE_PORT}` },
+    { name: 'leases', match: `-i ${TUNNEL} -p udp --dport ${LEASE_PORT}` },
     { name: 'decrypted', match: `-i ${WIREGUARD}` },
     ...(hasVrrp ? [{ name: 'vrrp', match: `-p ${VRRP_PROTOCOL}` }] : []),
   ];

@@ -1,5 +1,5 @@
 // Runs the host's network tools.
-import { type ChildProcess, execFile, spawn } from 'node:child_process';
+import { execFile } from 'node:child_process';
 import { access, constants } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode } from '../../../../shared/util/fs.ts';
@@ -45,11 +45,6 @@ export async function batch(program: 'ip' | 'bridge', commands: string[]): Promi
 /** A `catch` handler that ignores a ProgramError, for removing something that may be gone already. */
 export function unlessRefused(error: unknown): undefined {
   if (!(error instanceof ProgramError)) throw error;
-}
-
-/** Starts a program that outlives the agent. In a session of its own, it doesn't get the signals of a terminal either. */
-export function startDetached(program: string, args: string[], stdout: 'pipe' | 'ignore' = 'ignore'): ChildProcess {
-  return spawn(program, args, { env: programEnv(), cwd: '/', detached: true, stdio: ['ignore', stdout, 'ignore'] });
 }
 
 /** The process in a pid file, if it runs and has `mark` in its command line. Its id may have been reused otherwise. */

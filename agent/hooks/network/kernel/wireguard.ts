@@ -1,12 +1,14 @@
 // The WireGuard device that carries the tunnel's packets, managed with `wg`.
+
 import { createPrivateKey, generateKeyPairSync, type KeyObject } from 'node:crypto';
 import { once } from 'node:events';
 import { writeFile } from 'node:fs/promises';
 import type { NetworkSettings, Peer } from '../../../../shared/protocol/network.ts';
+import { startDetached } from '../../../util/detached.ts';
 import { WIREGUARD, WIREGUARD_PORT, wireguardAddressOf, within } from '../layout.ts';
 import { addressCommands, links, removeDevices } from './devices.ts';
 import { deviceNames, type Route, routesIn, routeTable } from './host.ts';
-import { batch, run, startDetached, unlessRefused } from './programs.ts';
+import { batch, run, unlessRefused } from './programs.ts';
 
 /** Keeps a NAT's mapping open. It also makes WireGuard shake hands as soon as it knows a peer. */
 const KEEPALIVE_SECONDS = 25;

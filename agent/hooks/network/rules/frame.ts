@@ -1,4 +1,5 @@
 // The fixed part of Berth's nftables table. ruleset.ts fills its sets and maps.
+import { LEASE_PORT } from '../../../../shared/model/lease.ts';
 import type { NetworkSettings } from '../../../../shared/protocol/network.ts';
 import {
   BRIDGE,
@@ -174,6 +175,7 @@ table ip ${TABLE} {
 
   chain refuse {
     meta l4proto tcp reject with tcp reset
+    iifname ${tunnel} udp dport ${LEASE_PORT} accept
     reject
   }
   # The bridge family's table marks each copy of a multicast or broadcast with its receiver's address.

@@ -11,20 +11,12 @@ import { setAsideKey } from '../../state/volumes.ts';
 import { updateInventory } from '../../storage/inventory.ts';
 import { allLocations, chooseLocation, isLive } from '../../storage/locations.ts';
 import { markMove } from '../../storage/marks.ts';
-import { nameOn } from '../../storage/mounts.ts';
+import { dataNameOf } from '../../storage/mounts.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
-import { endMove } from './moves.ts';
+import { endMove, supersede } from './moves.ts';
 
 function hasOriginal(state: State, nodeId: string, volume: string): boolean {
   return state.volumes.setAsideByNode.of(nodeId).get(volume)?.what === 'original';
-}
-
-/** Marks a copy as superseded, so that it is not taken for the live volume if its node comes back. */
-export function supersede(tx: Transaction, nodeId: string, volume: string, liveNodeId?: string): void {
-  markMove(tx, volume, { liveNodeId, oldNodeId: nodeId, oldRole: 'superseded' });
-  if (!tx.state.nodes.get(nodeId)) return;
-  tx.state.volumes.tables.setAside.put({ volume, nodeId, what: 'original', isSuperseded: true, sinceMs: tx.nowMs });
-  updateInventory(tx, nodeId, volume, undefined);
 }
 
 /**
@@ -32,11 +24,11 @@ export function supersede(tx: Transaction, nodeId: string, volume: string, liveN
  */
 function volumesMovedWith(state: State, volume: string, fromNodeId: string, toNodeId: string): string[] {
   const volumes = new Set([volume]);
-  const pins = [...state.pins.byNode.of(fromNodeId).values()].filter(({ kind }) => kind === 'volume');
+  const pins = [...state.pins.byNode.of(fromNodeId).values()];
   for (const each of volumes) {
     const slots = new Set(pinsOf(state, each, fromNodeId).map(({ service, slot }) => `${service}/${slot}`));
     for (const pin of pins) {
-      const name = nameOn(state.nodes.get(fromNodeId), pin);
+      const name = dataNameOf(state.nodes.get(fromNodeId), pin);
       if (slots.has(`${pin.service}/${pin.slot}`) && hasOriginal(state, toNodeId, name)) volumes.add(name);
     }
   }
@@ -57,7 +49,7 @@ export function useOriginal(tx: Transaction, volume: string, request: MoveReques
   // If a restore could not tell which copy is live, slots are pinned to copies that are set aside. Those count as live
   // here.
   const { rival } = tables.setAside.get(setAsideKey({ nodeId: to.id, volume })) ?? {};
-  const live = allLocations(state).filter(
+  const live = allLocations(state, true).filter(
     (location) =>
       location.name === volume &&
       (isLive(location) || (location.nodeId !== to.id && (location.pinned.length > 0 || location.node === rival))),
@@ -95,5 +87,13 @@ export function useOriginal(tx: Transaction, volume: string, request: MoveReques
     ? [`what was written on ${from.node} since the move is not in the original; it stays there, unused`]
     : [];
   const route = { volumes, from: from?.node ?? 'no node', to: to.name, services: [...services].sort() };
-  return endMove(tx, { id: tx.random.id(), ...route, state: 'moved', copiedBytes: 0, reason: null, warnings });
+  return endMove(tx, {
+    id: tx.random.id(),
+    kind: 'move',
+    ...route,
+    state: 'moved',
+    copiedBytes: 0,
+    reason: null,
+    warnings,
+  });
 }

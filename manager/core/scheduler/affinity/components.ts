@@ -1,7 +1,7 @@
 import { hasEnded, isWanted } from '../../state/queries.ts';
 import type { Node, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import { hadContainer } from '../../storage/pinning.ts';
+import { hadContainer, projectNodeIdOf } from '../../storage/pinning.ts';
 import type { Affinity } from '../filter.ts';
 import { isProxy } from './colocation.ts';
 import { commonNodes, DataAffinityFinder, onlyOn } from './data-affinity.ts';
@@ -30,7 +30,7 @@ function newestOf({ tasks }: MemberSlot): Task[] {
 }
 
 function projectFolderRules(state: State, { service: { name, spec } }: MemberSlot): Affinity[] {
-  const { projectNodeId } = spec.placement;
+  const projectNodeId = projectNodeIdOf(state, spec);
   if (projectNodeId === undefined) return [];
   const reason = `${name} binds the project's folder on ${state.nodes.get(projectNodeId)?.name ?? 'a node that was removed'}`;
   return [onlyOn(projectNodeId, reason)];

@@ -2,9 +2,10 @@ import { nodeNameOf } from '../../state/find.ts';
 import { baseOf, isPerNode } from '../../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import { howToChoose, namesOf, useOriginalHint } from '../../storage/messages.ts';
-import { describe, nameOn, presenceOn } from '../../storage/mounts.ts';
-import { volumesOf } from '../../storage/repinning.ts';
+import { stopsTasks } from '../../state/volumes.ts';
+import { howToChoose, namesOf, useOriginalHint, whatHappensTo } from '../../storage/messages.ts';
+import { dataNameOf, describe, presenceOn } from '../../storage/mounts.ts';
+import { isPartOf, mountedBy } from '../../storage/repinning.ts';
 import type { Affinity, TaskAffinity } from '../filter.ts';
 import { type GroupInstance, scoreNodes } from './group-instance.ts';
 import { type Group, groupOf, isEligible, type MemberSlot } from './groups.ts';
@@ -140,22 +141,22 @@ export class DataAffinityFinder {
     const { tables, setAsideByNode } = state.volumes;
     const [firstAside] = setAsideByNode.names();
     if (tables.volumeMove.size === 0 && firstAside === undefined) return [];
-    const volumes = volumesOf(state, this.spec, base);
+    const volumes = mountedBy(state, this.spec, base);
     const moving = volumes.flatMap((volume): Affinity[] => {
-      const move = tables.volumeMove.get(volume.name);
-      if (!move) return [];
+      const move = [...tables.volumeMove.values()].find((each) => isPartOf(each.volume, dataNameOf(undefined, volume)));
+      if (!move || !stopsTasks(move)) return [];
       const ends = [move.fromNodeId, move.toNodeId];
       const pin = mountAffinities.find(({ strength, mounted }) => strength === 'pin' && mounted.name === volume.name);
       // The slot uses a third node's volume of the same name, so this move doesn't concern it.
       if (isPerNode(service) ? !ends.includes(base) : pin && !ends.some((id) => pin.nodes.has(id))) return [];
       const [from, to] = ends.map((id) => nodeNameOf(state, id));
-      const reason = `${describe(volume)} is being moved from ${from} to ${to}`;
-      const fix = (): string => 'it starts when the move is over';
+      const reason = `${whatHappensTo(move)}${from === to ? '' : ` from ${from} to ${to}`}`;
+      const fix = (): string => `it starts when the ${move.staged?.kind ?? 'move'} is over`;
       return [{ filter: 'data', reason, nodeIds: new Set(), objection: () => reason, fix }];
     });
     if (moving.length > 0 || volumes.length === 0) return moving;
     const asideOn = (node: Node | undefined) =>
-      volumes.flatMap((volume) => setAsideByNode.of(node?.id ?? '').get(nameOn(node, volume)) ?? [])[0];
+      volumes.flatMap((volume) => setAsideByNode.of(node?.id ?? '').get(dataNameOf(node, volume)) ?? [])[0];
     if (![...setAsideByNode.names()].some((id) => asideOn(state.nodes.get(id)))) return [];
     return [
       {

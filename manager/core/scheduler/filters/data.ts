@@ -1,6 +1,7 @@
 import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { mountsOf, presenceOn } from '../../storage/mounts.ts';
+import { projectNodeIdOf } from '../../storage/pinning.ts';
 import { type Affinity, type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
 
 /** A check that applies those of the offer's affinity rules that belong to `filter`. */
@@ -20,12 +21,12 @@ export function affinityCheck(filter: Affinity['filter']): Check {
   };
 }
 
-function projectCheck(state: State, projectNodeId: string): Check {
+function projectCheck(state: State, spec: Spec): Check {
   return {
     kind: 'eligibility',
-    test: ({ node }) => node.id === projectNodeId,
+    test: ({ node }) => node.id === projectNodeIdOf(state, spec),
     explain: ({ node }) => ({
-      message: `it binds the project's folder, which is on ${state.nodes.get(projectNodeId)?.name ?? 'a node that was removed'}`,
+      message: `it binds the project's folder, which is on ${state.nodes.get(projectNodeIdOf(state, spec))?.name ?? 'a node that was removed'}`,
       fix: { text: `copy the project to ${node.name}, and deploy from there`, effort: EFFORT.host, distance: 1 },
     }),
   };
@@ -55,7 +56,7 @@ export const data: Filter = {
   checks(spec, state) {
     const { projectNodeId } = spec.placement;
     return [
-      ...(projectNodeId === undefined ? [] : [projectCheck(state, projectNodeId)]),
+      ...(projectNodeId === undefined ? [] : [projectCheck(state, spec)]),
       affinityCheck('data'),
       ...externalChecks(state, spec),
     ];

@@ -1,0 +1,89 @@
+// One attempt at a move, failover or restore that goes through a staging area. It goes on from the move's stored step.
+import type { MoveView } from '../../../shared/api/volumes.ts';
+import { PLACE_STAGED, type Replaces } from '../../../shared/protocol/staging.ts';
+import { Refusal } from '../../../shared/util/errors.ts';
+import { advanceMove, finishMove, type Move } from '../../core/commands/volumes/moves.ts';
+import type { Node } from '../../core/state/records.ts';
+import type { StagedMove } from '../../core/state/volumes.ts';
+import { dataSetOf } from '../../core/storage/data-sets.ts';
+import { pinsOf } from '../../core/storage/repinning.ts';
+import type { WorkerContext } from '../run.ts';
+import type { CopyProgress } from './copy.ts';
+import type { Leases } from './leases.ts';
+import type { Pass, Staging } from './staging.ts';
+
+/** Passes are repeated while the services run, until one is this short or this many have been made. */
+const SHORT_PASS_MS = 1500;
+const MAX_LIVE_PASSES = 3;
+
+export const REPLACES: Record<StagedMove['kind'], Replaces> = {
+  move: 'nothing',
+  failover: 'old-copy',
+  restore: 'anything',
+  snapshot: 'nothing',
+};
+
+/** A failure that another attempt would only repeat. */
+export class Hopeless extends Error {}
+
+export interface StagedAttempt {
+  move: Move & { staged: StagedMove };
+  progress: CopyProgress;
+  signal: AbortSignal;
+  /** Waits until the move's nodes answer and, if its tasks are being stopped, until they have. */
+  whenReady(): Promise<{ from: Node; to: Node }>;
+}
+
+type Parts = WorkerContext & { staging: Staging; leases: Leases };
+
+export async function carryOutStaged(
+  parts: Parts,
+  { move, progress, signal, whenReady }: StagedAttempt,
+): Promise<void> {
+  const { loop, clock, staging, leases } = parts;
+  const { id, staged } = move;
+  const { kind, stagingId, sources, isSourceLost, asOfMs } = staged;
+  const pass = async (state: MoveView['state'], how: Pick<Pass, 'reads' | 'comparesAll'>): Promise<number> => {
+    const ends = await whenReady();
+    const startMs = clock.monotonicMs();
+    Object.assign(progress, { state, reason: null });
+    const onBytes = (count: number): void => {
+      progress.copiedBytes += count;
+    };
+    await staging.pass(
+      { stagingId, sources, ...ends, ...how, isStandby: kind === 'failover', replaces: REPLACES[kind], onBytes },
+      signal,
+    );
+    return clock.monotonicMs() - startMs;
+  };
+
+  if (staged.step === 'copying') {
+    await pass('copying', { reads: 'running' });
+    // Both nodes read every file and compare checksums. A failover's first pass has just done so.
+    let tookMs = await pass('verifying', { reads: 'running', comparesAll: kind === 'move' });
+    for (let count = 0; count < MAX_LIVE_PASSES && tookMs > SHORT_PASS_MS; count++)
+      tookMs = await pass('verifying', { reads: 'running' });
+    await loop.submit((tx) => {
+      const { names } = dataSetOf(tx.state, move.fromNodeId, move.volumes);
+      const added = names.find(
+        (name) => !move.volumes.includes(name) && pinsOf(tx.state, name, move.fromNodeId).length > 0,
+      );
+      if (added) throw new Hopeless(`its services have begun to write to ${added} meanwhile`);
+      advanceMove(tx, id, 'stopping');
+    });
+  }
+  if (staged.step !== 'placing') {
+    if (kind !== 'restore' && !isSourceLost) await pass('stopping', { reads: 'stopped' });
+    if (isSourceLost) await leases.awaitEnd(move, progress, signal);
+    await whenReady();
+    await loop.submit((tx) => advanceMove(tx, id, 'placing'));
+  }
+  const { to } = await whenReady();
+  const request = { stagingId, moveId: id, sources, replaces: REPLACES[kind], asOfMs };
+  const placed = await staging.ask(to, PLACE_STAGED, request, signal);
+  if (signal.aborted) throw new Refusal('unavailable', 'the move has ended');
+  const kept = placed.kept.map(({ keptAs }) => ({ name: keptAs, node: to.name, state: 'superseded' as const }));
+  await loop.submit((tx) =>
+    finishMove(tx, id, { copiedBytes: progress.copiedBytes, warnings: progress.warnings, kept }),
+  );
+}
