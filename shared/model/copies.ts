@@ -1,5 +1,6 @@
 // A service's settings for copies of its data: `x-berth.snapshot` and `x-berth.standby`.
 import { z } from 'zod';
+import { formatDuration } from '../util/quantity.ts';
 
 export const DEFAULT_MAX_PAUSE_MS = 30_000;
 export const DEFAULT_EVERY_MS = 60_000;
@@ -27,7 +28,13 @@ export const ExcludePattern = z
 export const SnapshotConfig = z.object({
   /** A cron pattern. Left out: the cluster's. */
   schedule: z.string().max(255).optional(),
-  keep: z.object({ last: Kept, hourly: Kept, daily: Kept, weekly: Kept, monthly: Kept, yearly: Kept }).optional(),
+  keep: z
+    .object({ last: Kept, hourly: Kept, daily: Kept, weekly: Kept, monthly: Kept, yearly: Kept })
+    .refine(
+      (keep) => Object.values(keep).some(Boolean),
+      'this would keep no snapshot; give a count above 0, as in {daily: 7}',
+    )
+    .optional(),
   /** What happens to the writers during the last pass. Left out: `pause`. */
   method: z.enum(['pause', 'stop', 'live']).optional(),
   maxPauseMs: MaxPause.optional(),
@@ -38,13 +45,32 @@ export const SnapshotConfig = z.object({
   maxFolderBytes: z.number().positive().optional(),
 });
 
-export const StandbyConfig = z.object({
-  everyMs: Span.optional(),
-  /** Left out: `manual`. */
-  failover: z.enum(['manual', 'auto']).optional(),
-  maxLagMs: Span.optional(),
-  maxPauseMs: MaxPause.optional(),
-});
+export const StandbyConfig = z
+  .object({
+    everyMs: Span.optional(),
+    /** Left out: `manual`. */
+    failover: z.enum(['manual', 'auto']).optional(),
+    maxLagMs: Span.optional(),
+    maxPauseMs: MaxPause.optional(),
+  })
+  .superRefine(({ failover, everyMs = DEFAULT_EVERY_MS, maxLagMs = DEFAULT_MAX_LAG_MS }, context) => {
+    if (failover === 'auto' && everyMs >= maxLagMs)
+      context.addIssue(
+        `with failover: auto, every (${formatDuration(everyMs)}) must be below max_lag (${formatDuration(maxLagMs)}), or the copy would at times be too old to fail over to`,
+      );
+  });
+
+/** Why a service of this kind can have no standby. */
+export function whyUnfitForStandby({
+  mode,
+  replicas = 1,
+}: {
+  mode: string;
+  replicas?: number | undefined;
+}): string | undefined {
+  const kind = mode.endsWith('-job') ? 'is a job' : mode === 'global' ? 'is global' : replicas > 1 && `has ${replicas}`;
+  return kind ? `a standby needs a service with one replica, and this one ${kind}` : undefined;
+}
 
 export type SnapshotConfig = z.infer<typeof SnapshotConfig>;
 export type StandbyConfig = z.infer<typeof StandbyConfig>;

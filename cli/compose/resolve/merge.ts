@@ -9,7 +9,11 @@ function below(path: string, key: string): string {
   return path ? `${path}.${NAMED_BELOW.test(path) ? '*' : key}` : key;
 }
 
-const REPLACED = new Set(['command', 'entrypoint', 'healthcheck.test', 'ulimits.*'].map((key) => `services.*.${key}`));
+const REPLACED = new Set(
+  ['command', 'entrypoint', 'healthcheck.test', 'ulimits.*', 'x-berth.snapshot.before'].map(
+    (key) => `services.*.${key}`,
+  ),
+);
 
 type Identity = (item: Node) => string;
 const field = (item: Node, key: string): string | undefined => item.get(key)?.text;

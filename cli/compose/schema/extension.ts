@@ -1,7 +1,7 @@
 // The `x-berth` keys of services, volumes, mounts, secrets and configs.
 import { CSI_ACCESS_MODES } from '../../../shared/model/csi.ts';
-import { count, integer, size } from './quantities.ts';
-import { flag, list, mapOf, oneOf, record, type Shape, shape, text } from './shapes.ts';
+import { count, duration, integer, size } from './quantities.ts';
+import { flag, list, mapOf, oneOf, oneOrList, record, type Shape, shape, shortOr, text } from './shapes.ts';
 
 /** An editor shows the description beside the key. */
 function described(value: Shape, description: string): Shape {
@@ -29,6 +29,50 @@ const deviceRequest = closed({
   count: [count, 'How many instances each task gets. Default: 1.'],
   constraints: [list(text), 'What each instance must satisfy, such as "device.attr.memory >= 16GiB".'],
   memory: [size, "A share of each instance's memory, booked but not enforced. Without it the instance is exclusive."],
+});
+
+/** `true` stands for a mapping with no keys. */
+function flagOr(settings: Shape): Shape {
+  return shortOr((node, context) => (flag(node, context).data ? {} : false), settings, flag.schema);
+}
+
+const shellCommand = shortOr(({ text: line }) => line && ['sh', '-c', line], list(text));
+
+const keep = closed({
+  last: [count, 'How many of the newest snapshots are kept.'],
+  hourly: [count, 'For how many hours the last snapshot of each is kept.'],
+  daily: [count, 'For how many days the last snapshot of each is kept.'],
+  weekly: [count, 'For how many weeks the last snapshot of each is kept.'],
+  monthly: [count, 'For how many months the last snapshot of each is kept.'],
+  yearly: [count, 'For how many years the last snapshot of each is kept.'],
+});
+
+const maxPause: [Shape, string] = [
+  duration,
+  'The longest that a copy may pause the service, from 1s to 1h. Default: 30s.',
+];
+
+const snapshot = closed({
+  schedule: [text, 'A cron pattern such as "0 3 * * *", or a name such as @daily. Default: the cluster\'s.'],
+  keep: [keep, "Which snapshots are kept. Default: the cluster's rule."],
+  method: [
+    oneOf('pause', 'stop', 'live'),
+    'During the last pass of the copy, the service is paused (default), stopped, or left running.',
+  ],
+  before: [shellCommand, "A command that runs in the service's container first. Text runs under sh -c."],
+  exclude: [oneOrList(text), 'Names, or paths from the top of a mount, that are left out, such as cache/ or *.tmp.'],
+  max_pause: maxPause,
+  max_folder_size: [size, 'A bound folder that holds more than this is left out.'],
+});
+
+const standby = closed({
+  every: [duration, 'How often the changes are sent. Default: 1m.'],
+  failover: [
+    oneOf('manual', 'auto'),
+    'manual (default) waits for `berth failover`. auto accepts the loss of up to max_lag of writes when the node is lost.',
+  ],
+  max_lag: [duration, 'The oldest copy that an automatic failover goes to. Default: 15m.'],
+  max_pause: maxPause,
 });
 
 export const serviceExtension = described(
@@ -59,13 +103,15 @@ export const serviceExtension = described(
       oneOf('digest', 'patch', 'minor'),
       'The daily check updates its image: to what the tag stands for, or also to a newer patch or minor version.',
     ],
+    snapshot: [flagOr(snapshot), 'How and when its data is saved, after `berth snapshot setup`. false leaves it out.'],
+    standby: [flagOr(standby), 'Keeps a copy of its data on another node, which can take over.'],
     project_node: [text, "Written by `berth export`: the node that has the project's folder, which the service binds."],
     on_disconnect: [
       oneOf('replace', 'wait', 'stop'),
       'When its node is lost: replace starts another; wait never starts a second copy; stop has the agent stop it first.',
     ],
   }),
-  "What Compose can't say about a service: placement, devices and schedules.",
+  "What Compose can't say about a service: placement, devices, schedules and copies of its data.",
 );
 
 const csi = closed({

@@ -1,4 +1,5 @@
 import type { ContainerSpec } from '../../../shared/model/spec.ts';
+import { snapshot, standby } from './copies.ts';
 import { berthRequests, composeRequests, devices, genericResources } from './devices.ts';
 import type { Row } from './draft.ts';
 import type { Field } from './field.ts';
@@ -89,6 +90,8 @@ const AFTER_SETTINGS: Record<string, Row> = {
   ...PLACEMENT_ROWS,
   'x-berth.together': together,
   'x-berth.auto_update': autoUpdate,
+  'x-berth.snapshot': snapshot,
+  'x-berth.standby': standby,
   'x-berth.sticky': sticky,
   depends_on: dependsOn,
   'deploy.resources.limits.cpus': amount('limits', 'cpus'),

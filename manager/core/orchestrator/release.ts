@@ -1,8 +1,9 @@
 import { parseTarget } from '../../../shared/constraints/index.ts';
+import { whyUnfitForStandby } from '../../../shared/model/copies.ts';
 import { nextRunMs } from '../../../shared/model/cron.ts';
 import type { ContainerSpec, RestartPolicy } from '../../../shared/model/spec.ts';
 import { canonicalJson, sameContent, sha256 } from '../../../shared/util/canonical.ts';
-import { InputError, Refusal } from '../../../shared/util/errors.ts';
+import { InputError, messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { isJob, isPerNode, isStopped, occupantsOf } from '../state/queries.ts';
 import type { Job, Release, Service, Spec, Task, Update } from '../state/records.ts';
@@ -116,6 +117,18 @@ export function hasNeverRun(state: State, service: Service): boolean {
   return tasks.some(hasFailed) && !tasks.some(hasRun);
 }
 
+/** The CLI has checked a file's settings, but a spec may also come straight through the API. */
+function checkCopySettings({ nowMs }: Transaction, name: string, { mode, snapshot, standby }: Release): void {
+  // The count is left out: a release also restores what `berth scale` has set.
+  const unfit = standby && whyUnfitForStandby({ mode });
+  if (unfit) throw new InputError(`${name}: x-berth.standby: ${unfit}`);
+  try {
+    if (snapshot && snapshot.schedule !== undefined) nextRunMs({ cron: snapshot.schedule }, nowMs);
+  } catch (error) {
+    throw new InputError(`${name}: x-berth.snapshot.schedule: ${messageOf(error)}`);
+  }
+}
+
 /** Creates or updates a service from a release. Returns the service, and whether the release changed anything. */
 export function applyRelease(
   tx: Transaction,
@@ -131,6 +144,7 @@ export function applyRelease(
   }
   const { mode, labels = {}, updateConfig, rollbackConfig, schedule, dependsOn, reach, together, autoUpdate } = release;
   if (schedule && !isJob(release)) throw new InputError(`${name} has a schedule, so its mode must be a job's`);
+  checkCopySettings(tx, name, release);
   const spec = internSpec(state, stack, name, release);
   const replicas = isPerNode(release) ? 0 : (release.replicas ?? (before && !isPerNode(before) ? before.replicas : 1));
   const job = isJob(release) ? jobAfter(tx, before, release, spec) : undefined;

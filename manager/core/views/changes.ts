@@ -12,7 +12,7 @@ type FieldChange = Plan['services'][number]['changes'][number];
  * added later.
  */
 const SAFE =
-  /^(image\w*|\w+Config|schedule|restarts|mode|replicas|together|autoUpdate|ports|networks|networkMode|platform|runtime|restart|limits|reservations|stop\w+|device\w+|placement)\b/;
+  /^(image\w*|\w+Config|schedule|restarts|mode|replicas|together|autoUpdate|snapshot(?!\.before)|standby|ports|networks|networkMode|platform|runtime|restart|limits|reservations|stop\w+|device\w+|placement)\b/;
 
 /** Gives each secret and config its own field, such as `secrets.db_password`, so that a change names it. */
 function fileFields(files: FileMount[]): Record<string, FileMount[]> {
@@ -25,9 +25,16 @@ function fileFields(files: FileMount[]): Record<string, FileMount[]> {
   return fields;
 }
 
-function fieldsOf({ name: _, labels, task: { container, ...task }, ...release }: Release): object {
+/** For a key that is a flag or a mapping. The flag is a field of its own, so that `true` differs from nothing. */
+function switchFields(key: string, value: object | false | undefined): object {
+  const settings = Object.entries(value || {}).map(([name, setting]) => [`${key}.${name}`, setting]);
+  return { [key]: value && true, ...Object.fromEntries(settings) };
+}
+
+function fieldsOf({ name: _, labels, snapshot, standby, task: { container, ...task }, ...release }: Release): object {
   const { files = [], ...settings } = container;
-  return { ...release, 'deploy.labels': labels, ...settings, ...fileFields(files), ...task };
+  const copies = { ...switchFields('snapshot', snapshot), ...switchFields('standby', standby) };
+  return { ...release, ...copies, 'deploy.labels': labels, ...settings, ...fileFields(files), ...task };
 }
 
 function isRecord(value: unknown): value is Record<string, unknown> {

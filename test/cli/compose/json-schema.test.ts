@@ -35,6 +35,8 @@ test.each([
   'init: !reset null\nports: !reset null\ndns: !reset []\nx-berth: {strategy: !reset null}\nlabels: !override {}',
   'gpus: all\nnetworks: {default: }\nbuild: {context: ., args: [A=1]}',
   'x-berth: {strategy: "${WORD}", priority: -1, sticky: off, devices: [{name: gpu, memory: 6GiB, count: "${N:-1}"}]}',
+  'x-berth: {snapshot: off, standby: "${YES}"}',
+  'x-berth: {snapshot: {keep: {daily: $N}, before: [a], exclude: b, max_folder_size: 1g}, standby: {every: 5s}}',
   ...ServiceSpec.shape.mode.options.map((mode) => `deploy: {mode: ${mode}}`),
   ...UpdateConfig.shape.failureAction.unwrap().options.map((it) => `deploy: {update_config: {failure_action: ${it}}}`),
 ])('both take %j', async (lines) => {
@@ -48,6 +50,8 @@ test.each([
   ['x-berth: {x-note: 1}', '/x-berth'],
   ['x-berth: {strategy: sprad}', '/x-berth/strategy'],
   ['x-berth: {devices: [{name: gpu, memory: lots}]}', '/x-berth/devices/0/memory'],
+  ['x-berth: {standby: always}', '/x-berth/standby'],
+  ['x-berth: {snapshot: {keep: {days: 7}}}', '/x-berth/snapshot/keep'],
   ['deploy: {x-berth: {}}', '/deploy'],
   ['deploy: {replicas: two}', '/deploy/replicas'],
   ['deploy: {replicas: -1}', '/deploy/replicas'],

@@ -1,6 +1,7 @@
 // Writes a release as a service of a Compose file. It is the inverse of cli/compose/translate/, and a test holds that
 // every key comes back the same.
 
+import type { SnapshotConfig, StandbyConfig } from '../../../../shared/model/copies.ts';
 import { type Hook, SETTING_ROWS, type Settings } from '../../../../shared/model/settings.ts';
 import type {
   ContainerSpec,
@@ -133,11 +134,35 @@ function restartKeys({ condition, ...rest }: RestartPolicy = { condition: 'any' 
   return { restart: { any: 'unless-stopped', none: 'no', 'on-failure': 'on-failure' }[condition] };
 }
 
+function snapshotOf(file: ComposeDocument, config: SnapshotConfig): Part | true {
+  const { schedule, keep, method, before, exclude, maxPauseMs, maxFolderBytes } = config;
+  const [program, flag, line, ...rest] = before ?? [];
+  const isShellLine = program === 'sh' && flag === '-c' && line && rest.length === 0;
+  return (
+    unlessEmpty({
+      schedule,
+      keep,
+      method,
+      before: file.guarded(isShellLine ? line : before),
+      exclude,
+      max_pause: duration(maxPauseMs),
+      max_folder_size: size(maxFolderBytes),
+    }) ?? true
+  );
+}
+
+function standbyOf({ everyMs, failover, maxLagMs, maxPauseMs }: StandbyConfig): Part | true {
+  const limits = { max_lag: duration(maxLagMs), max_pause: duration(maxPauseMs) };
+  return unlessEmpty({ every: duration(everyMs), failover, ...limits }) ?? true;
+}
+
 function extensionOf(file: ComposeDocument, release: Release, projectNode: string | undefined): Part | undefined {
   const {
     schedule,
     together,
     autoUpdate,
+    snapshot,
+    standby,
     task: { placement, container },
   } = release;
   const devices = container.deviceRequests?.filter(({ shared }) => !shared);
@@ -147,6 +172,8 @@ function extensionOf(file: ComposeDocument, release: Release, projectNode: strin
     overlap: schedule?.overlap,
     together,
     auto_update: autoUpdate,
+    snapshot: snapshot && snapshotOf(file, snapshot),
+    standby: standby && standbyOf(standby),
     project_node: projectNode,
     sticky: placement.sticky,
     platforms: placement.platforms,

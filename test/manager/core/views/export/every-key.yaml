@@ -30,7 +30,18 @@ services:
     runtime: runc
     post_start: [{ command: echo ran, user: "7", privileged: true, working_dir: /www, environment: [WORD=ran] }]
     pre_stop: [{ command: [sync] }]
-    x-berth: { auto_update: minor, together: false }
+    x-berth:
+      auto_update: minor
+      together: false
+      snapshot:
+        schedule: 30 2 * * *
+        keep: { last: 1, hourly: 0, daily: 3, weekly: 4, monthly: 5, yearly: 6 }
+        method: stop
+        before: dump "$$HOME" > /www/dump
+        exclude: [cache/, "*.tmp"]
+        max_pause: 1m30s
+        max_folder_size: 1500m
+      standby: { every: 90s, failover: auto, max_lag: 1h, max_pause: 2500ms }
 
   network:
     image: app
@@ -56,6 +67,7 @@ services:
     external_links: ["elsewhere:far", plain]
     healthcheck: { disable: true }
     networks: { default, back: { aliases: [other] }, outside, named }
+    x-berth: { snapshot: false, standby: true }
 
   addressed:
     image: app

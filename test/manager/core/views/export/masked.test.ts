@@ -29,10 +29,12 @@ services:
     secrets: [from_file, from_variable, shared]
     configs: [inline]
     deploy: { labels: { team: shop } }
+    x-berth: { snapshot: { before: dump canary-before-line } }
   db:
     image: app
     healthcheck: { test: [CMD, login, canary-check] }
     gpus: [{ options: { key: canary-device } }]
+    x-berth: { snapshot: { before: [dump, canary-before] } }
 networks:
   lan:
     driver: custom
