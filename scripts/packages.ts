@@ -31,6 +31,7 @@ const LAB_PACKAGES = {
 const TEST_PACKAGES = {
   chromium: 'chromium',
   fish: 'fish',
+  'mkfs.xfs': 'xfsprogs',
   'musl-gcc': 'musl-tools',
   prometheus: 'prometheus',
 

@@ -5,6 +5,7 @@ import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, idle, lab, runningContainers } from '../support/lab.ts';
 import { folderOf, gate, gatedTools, helpers, openGates, treeOf, volumesOn } from './volume-support.ts';
 
+// Moves between nodes that lack rsync. standby.test.ts has the moves in passes.
 // One story: each test takes the volumes from where the last one left them.
 
 const FILL = `
@@ -90,6 +91,7 @@ test('a move that is cancelled while its target is away leaves the service where
 test('a copy that differs by one byte is thrown away', async () => {
   gate('n2', 'corrupt');
   const { code, stderr } = await volume('move', 'demo_data', 'n2');
+  expect(stderr).toContain('on n1, rsync is not installed, so the services are stopped for the whole copy');
   expect(stderr).toContain('demo_data stays on n1, as it was: the copy of demo_data on n2 differs from the original');
   expect(code).toBe(1);
   // No try was lost to the connection that the cancelled move had used.
@@ -120,7 +122,7 @@ test('a move outlasts the death of the CLI, the manager and both agents, and kee
 
   expect(await second.exited(), second.log).toBe(0);
   expect(second.log).toContain('Moving demo_logs with it');
-  expect(second.log).not.toContain('warning');
+  expect(second.log).not.toContain('could not keep');
   await runsOnlyOn('n2');
   expect(await treeOf('n2', 'demo_data')).toBe(tree);
   expect(await treeOf('n1', 'demo_data')).toBe(tree);

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { eventually } from '../support/eventually.ts';
 import { lab } from '../support/lab.ts';
 
-// The real tar and sync, behind scripts that can hold a move at a chosen point. Each host has its own /srv.
+// The real tar, sync and rsync, behind scripts that can hold a move at a chosen point. Each host has its own /srv.
 
 const HOLD =
   'hold() { [ -e /srv/gate/$1 ] && touch /srv/gate/$1.reached; while [ -e /srv/gate/$1 ]; do sleep 0.05; done; }';
@@ -19,12 +19,18 @@ const SCRIPTS = {
   esac
   exec tar "$@"`,
   sync: 'hold seal; exec sync "$@"',
+  // `paused` holds a pass that is made while a container is frozen.
+  rsync: `case "$*" in
+    *--size-only*) [ -e /run/berth-frozen ] && hold paused ;;
+    *--server*--daemon*) hold receive ;;
+  esac
+  exec rsync "$@"`,
 };
 
-/** The environment of an agent whose moves can be held. */
-export function gatedTools(dir) {
+/** The environment of an agent whose moves can be held. Without `hasRsync`, a volume is moved as one archive. */
+export function gatedTools(dir, { hasRsync = false } = {}) {
   mkdirSync(join(dir, 'bin'), { recursive: true });
-  for (const [name, script] of Object.entries(SCRIPTS))
+  for (const [name, script] of Object.entries({ ...SCRIPTS, ...(!hasRsync && { rsync: 'exit 127' }) }))
     writeFileSync(join(dir, 'bin', name), `#!/bin/sh\nPATH=\${PATH#*:}\n${HOLD}\n${script}\n`, { mode: 0o755 });
   return { PATH: `${join(dir, 'bin')}:${process.env.PATH}` };
 }

@@ -62,6 +62,8 @@ function answerCalls(agent, volumes) {
     'volumes.create': ({ volume }) => volumes.push(volume) && {},
     'volumes.remove': ({ volume }) => ({ wasThere: volumes.splice(volumes.indexOf(volume), 1).length > 0 }),
     'volumes.discard': () => ({}),
+    'staging.measure': () => ({ obstacle: 'rsync is not installed', sources: [] }),
+    'staging.discard': () => ({}),
     'volumes.examine': () => ({
       found: { driver: 'local', hasOptions: false, labels: {} },
       running: [],

@@ -4,7 +4,7 @@ import { beginMove, finishMove, undoMove } from '../../../../../manager/core/com
 import { proposeMove } from '../../../../../manager/core/plan/volume-move.ts';
 import { recordPaths, recordVolumes } from '../../../../../manager/core/storage/inventory.ts';
 import { allLocations } from '../../../../../manager/core/storage/locations.ts';
-import { GiB, service, World } from '../../../world.ts';
+import { bind, GiB, service, World } from '../../../world.ts';
 
 const mount = (source, more = {}) => ({ type: 'volume', source, target: `/${source}`, ...more });
 const local = (name) => ({ name, driver: 'local', isLocal: true });
@@ -93,17 +93,27 @@ test.each([
   ['has no room', { reservations: { memoryBytes: 2 * GiB } }, /demo_db could not run on small: needs 2 GiB/],
   ['is ruled out', { placement: { constraints: ['node.hostname == n1'] } }, /could not run on small: .*node.hostname/],
   ['is ruled out, at no replicas', { placement: { constraints: ['node.hostname == n1'] }, scale: 0 }, /could not run/],
-  [
-    'writes to a folder too',
-    { mounts: [mount('a'), { type: 'bind', source: '/srv/x', target: '/x' }] },
-    /also writes to \/srv\/x/,
-  ],
   ['is global', { mode: 'global', placement: { constraints: ['node.hostname == n1'] } }, /is a global service/],
 ])('a move is refused if a user %s', (_what, { scale, ...keys }, message) => {
   const world = worldWith(['a'], { db: service({ mounts: [mount('a')], ...keys }) });
   if (scale !== undefined) world.deploy({ db: service({ mounts: [mount('a')], ...keys, replicas: scale }) });
   world.settle();
   expect(() => world.propose('a', 'small')).toThrow(message);
+});
+
+test('a folder moves with the volume beside it, and with the paths inside it, unless a node has no rsync', () => {
+  const world = worldWith(['a'], { db: service({ mounts: [mount('a'), bind('/srv/x')] }) });
+  world.deploy({ logs: service({ image: 'logs', mounts: [bind('/srv/x/logs')], placement: { constraints: ['node.hostname != small'] } }) }, 'other');
+  world.run(({ state }) => {
+    for (const pin of [...state.pins.tables.pin.values()]) state.pins.tables.pin.put({ ...pin, nodeId: world.node('n1').id });
+  });
+  world.settle();
+  expect(world.propose('a', 'n2')).toMatchObject({ volumes: ['/srv/x', '/srv/x/logs', 'a'], services: ['demo_db', 'other_logs'] });
+  expect(() => proposeMove(world.state, world.nowMs, 'a', { to: 'n2' }, 'on n2, rsync is not installed')).toThrow(
+    "/srv/x on n1 has to move too, and can't be copied: on n2, rsync is not installed",
+  );
+  world.hello('n2', {}, '0.6.0');
+  expect(() => world.propose('/srv/x', 'n2')).toThrow("can't be copied: n2 needs agent 0.10.0");
 });
 
 test('a move is refused if it is unclear which volume is meant, or there is nothing to move', () => {
