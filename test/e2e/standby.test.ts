@@ -109,11 +109,17 @@ test('a node that is cut off stops writing before its standby takes over, and be
 test('a drain switches to the standby and loses nothing, and what that node had not sent is kept', async () => {
   await sql(DB, 'TRUNCATE numbers');
   const writer = await startWriter(DB);
-  expect(await cluster.berth('node', 'drain', 'n2')).toMatch(/kept until `berth volume rm shop_data-superseded-\w+ --node n1`/);
+  expect(await cluster.berth('node', 'drain', 'n2')).toMatch(
+    /kept until `berth volume rm shop_data-superseded-\w+ --node n1`/,
+  );
   await writer.wrote();
   expect(await writer.missing()).toEqual([]);
   expect((await cluster.ps('shop')).map(({ node }) => node)).toEqual(['n1', 'n1']);
-  expect(await places()).toEqual(['shop_data n1 present', 'shop_data n2 original', 'shop_data-superseded n1 superseded']);
+  expect(await places()).toEqual([
+    'shop_data n1 present',
+    'shop_data n2 original',
+    'shop_data-superseded n1 superseded',
+  ]);
   await cluster.berth('node', 'activate', 'n2');
   await copiedTo('n2');
 });
@@ -123,12 +129,17 @@ test('a failover by hand asks before it leaves writes behind, and removing the s
   await copiedTo('n2');
   await cluster.agents.n1.stop();
   const asked = await cluster.run(['failover', 'shop_db']);
-  expect(asked).toMatchObject({ code: 2, stderr: expect.stringMatching(/n1 is not answering, so shop_db would go on from the copy on n2/) });
+  expect(asked).toMatchObject({
+    code: 2,
+    stderr: expect.stringMatching(/n1 is not answering, so shop_db would go on from the copy on n2/),
+  });
   cluster.agents.n1.start();
   await cluster.nodesReady();
   await cluster.berth('rm', 'shop');
   for (const host of ['n1', 'n2'])
-    await untilPasses(async () => expect((await volumesOn(host)).filter((name) => name.startsWith('berth-'))).toEqual([]));
+    await untilPasses(async () =>
+      expect((await volumesOn(host)).filter((name) => name.startsWith('berth-'))).toEqual([]),
+    );
 });
 
 test("a node is emptied of a project's folder while its service runs, and the service stays with its data", async () => {
@@ -136,7 +147,11 @@ test("a node is emptied of a project's folder while its service runs, and the se
   writeFileSync(lab.path('n1', 'srv', 'wiki', 'wiki.conf'), 'settings');
   const app = {
     image: BOX_1,
-    command: ['sh', '-c', 'trap "echo stopped >>/pages/log; exit" TERM; cat /wiki.conf >>/pages/log; echo >>/pages/log; sleep 86400 & wait'],
+    command: [
+      'sh',
+      '-c',
+      'trap "echo stopped >>/pages/log; exit" TERM; cat /wiki.conf >>/pages/log; echo >>/pages/log; sleep 86400 & wait',
+    ],
     volumes: ['./pages:/pages', './wiki.conf:/wiki.conf:ro'],
   };
   writeFileSync(lab.path('n1', 'srv', 'wiki', 'compose.yaml'), stringify({ services: { app } }));
@@ -146,10 +161,13 @@ test("a node is emptied of a project's folder while its service runs, and the se
 
   mkdirSync(lab.path('n2', 'srv', 'wiki', 'pages'), { recursive: true });
   writeFileSync(lab.path('n2', 'srv', 'wiki', 'pages', 'theirs'), '');
-  expect((await cluster.run(['node', 'drain', 'n1', '--with-data'])).stderr).toMatch(/nothing was changed.*n2: it has other files in \/srv\/wiki\/pages/);
+  expect((await cluster.run(['node', 'drain', 'n1', '--with-data'])).stderr).toMatch(
+    /nothing was changed.*n2: it has other files in \/srv\/wiki\/pages/,
+  );
   expect(await cluster.node('n1')).toMatchObject({ availability: 'active' });
   rmSync(lab.path('n2', 'srv', 'wiki'), { recursive: true });
-  for (const { name, node } of await cluster.read('/v1/volumes')) await cluster.berth('volume', 'rm', name, '--node', node).catch(() => undefined);
+  for (const { name, node } of await cluster.read('/v1/volumes'))
+    await cluster.berth('volume', 'rm', name, '--node', node).catch(() => undefined);
 
   const receiving = gate('n2', 'receive');
   const drain = cluster.follow('node', 'drain', 'n1', '--with-data');
@@ -157,7 +175,9 @@ test("a node is emptied of a project's folder while its service runs, and the se
   expect(await cluster.ps('wiki')).toMatchObject([{ node: 'n1', up: true }]);
   receiving.open();
   expect(await drain.exited(), drain.log).toBe(0);
-  await untilPasses(() => expect([log('n1'), log('n2')]).toEqual(['settings\nstopped\n', 'settings\nstopped\nsettings\n']));
+  await untilPasses(() =>
+    expect([log('n1'), log('n2')]).toEqual(['settings\nstopped\n', 'settings\nstopped\nsettings\n']),
+  );
 
   await cluster.berth('node', 'activate', 'n1');
   const [task] = await cluster.ps('wiki');
@@ -168,5 +188,13 @@ test("a node is emptied of a project's folder while its service runs, and the se
   rmSync(lab.path('n1', 'srv', 'wiki', 'pages'), { recursive: true });
   await cluster.berth('volume', 'move', '/srv/wiki/pages/', 'n1');
   await untilPasses(() => expect(log('n1')).toBe('settings\nstopped\nsettings\nstopped\nsettings\n'));
-  await untilPasses(() => expect(lab.hosts.filter((host) => existsSync(lab.path(host, 'srv', 'wiki')) && readdirSync(lab.path(host, 'srv', 'wiki')).some((name) => name.startsWith('.berth')))).toEqual([]));
+  await untilPasses(() =>
+    expect(
+      lab.hosts.filter(
+        (host) =>
+          existsSync(lab.path(host, 'srv', 'wiki')) &&
+          readdirSync(lab.path(host, 'srv', 'wiki')).some((name) => name.startsWith('.berth')),
+      ),
+    ).toEqual([]),
+  );
 });

@@ -6,7 +6,7 @@ import { SINCE } from '../../../shared/protocol/gates.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
 import type { Move } from '../commands/volumes/moves.ts';
-import { liveDataOf, whyNoStandby } from '../commands/volumes/standbys.ts';
+import { liveDataOf } from '../commands/volumes/standbys.ts';
 import { findService, nodeNameOf } from '../state/find.ts';
 import { isAnswering, remainingMs, someOf } from '../state/queries.ts';
 import type { Node } from '../state/records.ts';
@@ -14,6 +14,7 @@ import type { State } from '../state/state.ts';
 import type { Standby } from '../state/volumes.ts';
 import type { DataSet } from '../storage/data-sets.ts';
 import { hasVolume } from '../storage/inventory.ts';
+import { whyNoStandby } from '../storage/messages.ts';
 import { isPartOf, pinsOf } from '../storage/repinning.ts';
 import { mayStage, misfitOn, targetsFor } from './volume-move.ts';
 
@@ -148,8 +149,6 @@ export function failoverRisks(
 export function whyNotAutomatic(state: State, { service, copy }: Standby, lastRunMs: number): string | undefined {
   const maxLagMs = state.services.get(service)?.standby?.maxLagMs ?? DEFAULT_MAX_LAG_MS;
   if (!copy?.isLeased) return 'its standby has no whole copy yet';
-  const lagMs = Math.round((lastRunMs - copy.asOfMs) / 1000) * 1000;
-  return lagMs > maxLagMs
-    ? `its standby's copy lacks up to ${formatDuration(lagMs)} of writes, and max_lag is ${formatDuration(maxLagMs)}; "berth failover ${service}" accepts that`
-    : undefined;
+  if (lastRunMs - copy.asOfMs <= maxLagMs) return undefined;
+  return `its standby's copy was older than max_lag, ${formatDuration(maxLagMs)}, when the node was lost; "berth failover ${service}" takes it anyway`;
 }

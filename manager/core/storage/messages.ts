@@ -1,8 +1,9 @@
 import { shortVolumeName } from '../../../shared/model/storage.ts';
 import type { Data } from '../state/pins.ts';
+import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { VolumeMove } from '../state/volumes.ts';
-import { dataNamed, describe } from './mounts.ts';
+import { dataNamed, describe, isSoleReplica } from './mounts.ts';
 
 // Phrases about data that several commands and views share.
 
@@ -55,4 +56,9 @@ export function wayBackTo(state: State, volume: string, butNodeId?: string): str
     .sort((a, b) => b.sinceMs - a.sinceMs);
   const node = state.nodes.get(latest?.nodeId);
   return node && useOriginalHint(volume, node.name);
+}
+
+/** Why a service that asks for a standby has no record of one. */
+export function whyNoStandby(service: Service): string {
+  return isSoleReplica(service) ? 'it has no data on one node yet' : 'a standby needs a service with one replica';
 }

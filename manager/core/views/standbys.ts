@@ -1,8 +1,8 @@
 import type { StandbyView } from '../../../shared/api/volumes.ts';
 import { DEFAULT_MAX_LAG_MS } from '../../../shared/model/copies.ts';
-import { whyNoStandby } from '../commands/volumes/standbys.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { whyNoStandby } from '../storage/messages.ts';
 
 /** Null for a service that asks for no standby, and shares no data with one that does. */
 export function standbyView(state: State, service: Service, nowMs: number): StandbyView | null {

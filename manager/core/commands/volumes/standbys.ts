@@ -26,11 +26,6 @@ export function liveDataOf(state: State, service: Service, to?: Node): DataSet |
   );
 }
 
-/** Why a service that asks for a standby has no record of one. */
-export function whyNoStandby(service: Service): string {
-  return isSoleReplica(service) ? 'it has no data on one node yet' : 'a standby needs a service with one replica';
-}
-
 /**
  * Whether the services must run under a lease. A standby on the manager's host is lost together with the manager, which
  * would end the lease. Only an automatic failover is worth that.

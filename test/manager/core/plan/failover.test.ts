@@ -3,7 +3,12 @@ import { removeNode } from '../../../../manager/core/commands/nodes.ts';
 import { removeStack } from '../../../../manager/core/commands/stacks.ts';
 import { advanceMove, beginMove, finishMove, undoMove } from '../../../../manager/core/commands/volumes/moves.ts';
 import { putStandby, relocateStandby } from '../../../../manager/core/commands/volumes/standbys.ts';
-import { chooseStandbyNode, failoverRisks, failoverToCopy, whyNotAutomatic } from '../../../../manager/core/plan/failover.ts';
+import {
+  chooseStandbyNode,
+  failoverRisks,
+  failoverToCopy,
+  whyNotAutomatic,
+} from '../../../../manager/core/plan/failover.ts';
 import { allLocations } from '../../../../manager/core/storage/locations.ts';
 import { standbyView } from '../../../../manager/core/views/standbys.ts';
 import { fullSet } from '../../../../manager/dispatcher/assignments.ts';
@@ -24,7 +29,13 @@ function worldWith(services, nodes = ['n1', 'n2', 'n3']) {
   };
   world.copy = () => {
     world.choose();
-    const copy = { asOfMs: world.nowMs, pausedMs: 1, sentBytes: 1, sources: [{ name: 'data', bytes: 1 }], isLeased: true };
+    const copy = {
+      asOfMs: world.nowMs,
+      pausedMs: 1,
+      sentBytes: 1,
+      sources: [{ name: 'data', bytes: 1 }],
+      isLeased: true,
+    };
     world.run((tx) => putStandby(tx, { ...world.standby(), copy }));
     return world;
   };
@@ -38,12 +49,18 @@ function worldWith(services, nodes = ['n1', 'n2', 'n3']) {
     world.settle();
   };
   world.places = () => allLocations(world.state).map(({ name, node, state }) => `${name} ${node} ${state}`);
-  world.staleOn = () => [...world.state.volumes.tables.staleArea.values()].map(({ nodeId }) => world.state.nodes.get(nodeId).name);
+  world.staleOn = () =>
+    [...world.state.volumes.tables.staleArea.values()].map(({ nodeId }) => world.state.nodes.get(nodeId).name);
   return world;
 }
 
 test('a standby goes to a node that could run the service, and stays there through a reboot', () => {
-  const world = worldWith({ db: db({}, { placement: { constraints: ['node.hostname != n2'] } }) }, ['n1', 'n2', 'n3', 'n4']);
+  const world = worldWith({ db: db({}, { placement: { constraints: ['node.hostname != n2'] } }) }, [
+    'n1',
+    'n2',
+    'n3',
+    'n4',
+  ]);
   expect(world.choose()).toBe('n3');
   world.down('n3').wait(300_000);
   expect(world.choose()).toBe('n3 is not answering');
@@ -69,7 +86,11 @@ test('a failover takes the project along, keeps the old copy as superseded, and 
   world.failOver();
   expect([world.home(), world.home('demo_web')]).toEqual(['n2', 'n2']);
   expect(world.places()).toEqual(['data n1 superseded', 'data n2 present']);
-  expect(world.standby()).toMatchObject({ liveNodeId: world.node('n2').id, nodeId: world.node('n1').id, copy: undefined });
+  expect(world.standby()).toMatchObject({
+    liveNodeId: world.node('n2').id,
+    nodeId: world.node('n1').id,
+    copy: undefined,
+  });
   expect(world.standby().leaseId).not.toBe(leaseId);
   expect(() => world.beginFailover()).toThrow('n1, the standby of demo_db, is not answering');
 });
@@ -85,7 +106,7 @@ test('a failover waits for no node that only said goodbye, and works after the n
   expect([removed.home(), removed.choose()]).toEqual(['n2', 'n3']);
 });
 
-test("a failover that is undone after its copy may have been placed leaves that copy superseded", () => {
+test('a failover that is undone after its copy may have been placed leaves that copy superseded', () => {
   const world = worldWith({ db: db() }).copy().down('n1');
   world.beginFailover();
   world.run((tx) => advanceMove(tx, 'move', 'placing'));
@@ -106,8 +127,11 @@ test('only a copy within max_lag is promoted unattended', () => {
   expect(objection(0)).toBe('its standby has no whole copy yet');
   world.copy();
   expect(objection(60_000)).toBeUndefined();
-  expect(objection(61_000)).toMatch(/lacks up to 1m1s of writes, and max_lag is 1m; "berth failover demo_db"/);
-  expect(standbyView(world.state, world.state.services.get('demo_db'), world.nowMs + 5)).toMatchObject({ node: 'n2', lagMs: 5 });
+  expect(objection(61_000)).toMatch(/older than max_lag, 1m, when the node was lost; "berth failover demo_db"/);
+  expect(standbyView(world.state, world.state.services.get('demo_db'), world.nowMs + 5)).toMatchObject({
+    node: 'n2',
+    lagMs: 5,
+  });
 });
 
 test("a manual standby on the manager's host has no lease, and a failover says that the service may still run", () => {
@@ -115,7 +139,9 @@ test("a manual standby on the manager's host has no lease, and a failover says t
   world.run(({ state }) => state.nodes.put({ ...world.node('n2'), role: 'manager' }));
   world.copy().down('n1');
   expect(fullSet(world.state, world.node('n1').id).tasks[0].lease).toBeUndefined();
-  expect(failoverRisks(world.state, world.nowMs, world.standby(), 'n1 is not answering')[1]).toContain('may still be running on n1');
+  expect(failoverRisks(world.state, world.nowMs, world.standby(), 'n1 is not answering')[1]).toContain(
+    'may still be running on n1',
+  );
 });
 
 test('removing the service removes the copies, unless they may be the last', () => {

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
 import { rebalance } from '../../../../manager/core/commands/rebalance.ts';
 import { removeStack, restartServices } from '../../../../manager/core/commands/stacks.ts';
-import { beginMove, finishMove } from '../../../../manager/core/commands/volumes/moves.ts';
-import { supersede, useOriginal } from '../../../../manager/core/commands/volumes/originals.ts';
+import { beginMove, finishMove, supersede } from '../../../../manager/core/commands/volumes/moves.ts';
+import { useOriginal } from '../../../../manager/core/commands/volumes/originals.ts';
 import { planDrain, planRebalance } from '../../../../manager/core/plan/plan.ts';
 import { proposeMove } from '../../../../manager/core/plan/volume-move.ts';
 import { recordPaths, recordVolumes, updateInventory } from '../../../../manager/core/storage/inventory.ts';

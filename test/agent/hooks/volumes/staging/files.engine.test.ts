@@ -21,7 +21,8 @@ const signal = new AbortController().signal;
 let dir = '';
 let [live, copy] = ['', ''];
 
-const sh = (script, cwd = live) => execFileSync('sh', ['-ec', script], { cwd, env: { ...process.env, LC_ALL: 'C' } }).toString();
+const sh = (script, cwd = live) =>
+  execFileSync('sh', ['-ec', script], { cwd, env: { ...process.env, LC_ALL: 'C' } }).toString();
 
 const treeOf = (folder) =>
   sh(
@@ -48,7 +49,14 @@ beforeEach(() => {
 });
 afterEach(() => void vi.useRealTimers());
 
-const passOf = (before, more) => ({ from: { folder: live }, before, mapped: async () => new Set(), isInUse: false, signal, ...more });
+const passOf = (before, more) => ({
+  from: { folder: live },
+  before,
+  mapped: async () => new Set(),
+  isInUse: false,
+  signal,
+  ...more,
+});
 const locally = (before, more = {}) => files.copy({ ...passOf(before, more), to: copy });
 
 let sentBytes = 0;
@@ -77,7 +85,9 @@ describe.each([
   });
 
   test('follows every kind of change, also one that keeps the size and the time', async () => {
-    sh(`${FILL}; mkdir a b; echo one >a/x; echo two >b/x; touch -r a/x b/x; mkdir ${JSON.stringify(join(dir, 'outside'))}; ln -s ../../outside way`);
+    sh(
+      `${FILL}; mkdir a b; echo one >a/x; echo two >b/x; touch -r a/x b/x; mkdir ${JSON.stringify(join(dir, 'outside'))}; ln -s ../../outside way`,
+    );
     letTimePass();
     const stamps = await pass(undefined);
     sh(`touch -r big time; printf X | dd of=big bs=1 seek=2000000 conv=notrunc 2>/dev/null; touch -r time big; rm time
@@ -135,12 +145,19 @@ test('a pass between nodes sends only the blocks that have changed', async () =>
 });
 
 test('a pass and an archive leave out the same files', async () => {
-  sh(`mkdir -p cache x/cache x/y/tmp y/tmp .berth-staging-a; for each in $(find . -type d); do echo >$each/f; echo >$each/a.log; done; echo >y/cache`);
+  sh(
+    `mkdir -p cache x/cache x/y/tmp y/tmp .berth-staging-a; for each in $(find . -type d); do echo >$each/f; echo >$each/a.log; done; echo >y/cache`,
+  );
   const from = { folder: live, exclude: ['cache/', '*.log', '?/tmp'] };
   const kept = ['./f', './x/f', './x/y/f', './x/y/tmp/f', './y/cache', './y/f'];
   await locally(undefined, { from });
   expect(sh('find . -type f | sort', copy).trim().split('\n')).toEqual(kept);
-  await files.readArchive(from, false, async (archive) => writeFileSync(join(dir, 'all.tar'), await buffer(archive)), signal);
+  await files.readArchive(
+    from,
+    false,
+    async (archive) => writeFileSync(join(dir, 'all.tar'), await buffer(archive)),
+    signal,
+  );
   expect(sh("tar -tf all.tar | grep -v '/$' | sort", dir).trim().split('\n')).toEqual(kept);
 });
 
@@ -151,12 +168,16 @@ test('an archive comes back as it was, and one that is cut short is refused', as
   await files.unpackArchive(Readable.from([bytes]), { folder: copy }, signal);
   expect(treeOf(copy)).toBe(treeOf(live));
   expect(statSync(join(copy, 'sparse')).blocks).toBeLessThan(1000);
-  await expect(files.unpackArchive(Readable.from([bytes.subarray(0, 1_000_000)]), { folder: copy }, signal)).rejects.toThrow('Unexpected EOF');
+  await expect(
+    files.unpackArchive(Readable.from([bytes.subarray(0, 1_000_000)]), { folder: copy }, signal),
+  ).rejects.toThrow('Unexpected EOF');
 });
 
 test("moving a folder's entries keeps its own metadata, and leaves Berth's folders", async () => {
   sh(`mkdir .berth-staging-a; ${FILL}`);
-  const before = treeOf(live).replace(/^\.\/\.berth.*\n/m, '').replace(/^(\. d \S+ \S+) \d+/m, '$1');
+  const before = treeOf(live)
+    .replace(/^\.\/\.berth.*\n/m, '')
+    .replace(/^(\. d \S+ \S+) \d+/m, '$1');
   await files.moveEntries({ folder: live }, copy);
   expect(treeOf(copy).replace(/^(\. d \S+ \S+) \d+/m, '$1')).toBe(before);
   expect(sh('ls -A')).toBe('.berth-staging-a\n');

@@ -103,12 +103,25 @@ test.each([
 
 test('a folder moves with the volume beside it, and with the paths inside it, unless a node has no rsync', () => {
   const world = worldWith(['a'], { db: service({ mounts: [mount('a'), bind('/srv/x')] }) });
-  world.deploy({ logs: service({ image: 'logs', mounts: [bind('/srv/x/logs')], placement: { constraints: ['node.hostname != small'] } }) }, 'other');
+  world.deploy(
+    {
+      logs: service({
+        image: 'logs',
+        mounts: [bind('/srv/x/logs')],
+        placement: { constraints: ['node.hostname != small'] },
+      }),
+    },
+    'other',
+  );
   world.run(({ state }) => {
-    for (const pin of [...state.pins.tables.pin.values()]) state.pins.tables.pin.put({ ...pin, nodeId: world.node('n1').id });
+    for (const pin of [...state.pins.tables.pin.values()])
+      state.pins.tables.pin.put({ ...pin, nodeId: world.node('n1').id });
   });
   world.settle();
-  expect(world.propose('a', 'n2')).toMatchObject({ volumes: ['/srv/x', '/srv/x/logs', 'a'], services: ['demo_db', 'other_logs'] });
+  expect(world.propose('a', 'n2')).toMatchObject({
+    volumes: ['/srv/x', '/srv/x/logs', 'a'],
+    services: ['demo_db', 'other_logs'],
+  });
   expect(() => proposeMove(world.state, world.nowMs, 'a', { to: 'n2' }, 'on n2, rsync is not installed')).toThrow(
     "/srv/x on n1 has to move too, and can't be copied: on n2, rsync is not installed",
   );
@@ -128,8 +141,10 @@ test('a move is refused if it is unclear which volume is meant, or there is noth
   expect(() => world.propose('a', 'small', 'n1')).toThrow('small is not answering');
 });
 
-test("a move that the project's folder forbids names the way out", () => {
+test("the project's folder forbids only a move between nodes that can't copy it", () => {
   const world = worldWith(['a']);
   world.deploy({ db: service({ mounts: [mount('a')], placement: { projectNodeId: world.node('n1').id } }) }).settle();
+  expect(world.propose('a', 'n2').services).toEqual(['demo_db']);
+  world.hello('n2', {}, '0.6.0');
   expect(() => world.propose('a', 'n2')).toThrow(/folder, which is on n1; give it .* as configs/);
 });
