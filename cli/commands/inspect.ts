@@ -6,6 +6,7 @@ import type { Context } from '../context.ts';
 import { examples, revisionNumber } from '../flags.ts';
 import { align, table } from '../output/table.ts';
 import { shortImage, shortList } from '../output/text.ts';
+import { standbyColumn, standbyProblems } from '../output/views.ts';
 
 const MASKED =
   "a read token sees no environment values, commands or labels, so this file hides them and can't be deployed as it is";
@@ -27,7 +28,9 @@ function facts({ stack, source, revision, time, actor, cause, services }: Deploy
       IMAGE: ({ image, imageDigest }) =>
         shortImage(imageDigest && !image.includes('@') ? `${image}@${imageDigest}` : image),
       NODES: ({ nodes, stopped }) => (stopped ? 'stopped' : shortList(nodes, 5, ',')),
+      ...standbyColumn(services),
     }),
+    ...standbyProblems(services),
   ];
 }
 

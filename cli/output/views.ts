@@ -1,5 +1,7 @@
 // The tables and lines that show services, tasks, nodes, tokens, events and logs.
+import { moveInWords, standbyInBrief } from '../../shared/api/phrases.ts';
 import type { ClusterEvent, LogEntry, NodeView, ServiceView, TaskView, TokenView } from '../../shared/api/schemas.ts';
+import type { StandbyView } from '../../shared/api/volumes.ts';
 import { formatAddress } from '../../shared/util/address.ts';
 import { formatBytes, formatDuration } from '../../shared/util/quantity.ts';
 import { briefReason } from '../../shared/util/text.ts';
@@ -35,6 +37,7 @@ function runningOf({ running, desired, replicas, stopped, job }: ServiceView): s
 }
 
 function reasonOf(service: ServiceView): string {
+  if (service.move) return moveInWords(service.move);
   return service.reason ?? (unfinishedUpdate(service) && service.update?.message) ?? '';
 }
 
@@ -44,8 +47,23 @@ export function shortenedNote(rows: { service: string; reason: string | null }[]
   return row ? [`\`berth why ${row.service}\` has the whole reason, and the ways out.`] : [];
 }
 
+type WithStandby = { name: string; standby: StandbyView | null };
+
+/** A table has this column only if one of its services has a standby. */
+export function standbyColumn(services: WithStandby[]): { STANDBY?: (service: WithStandby) => string | null } {
+  return services.some(({ standby }) => standby)
+    ? { STANDBY: ({ standby }) => standby && standbyInBrief(standby) }
+    : {};
+}
+
+export function standbyProblems(services: WithStandby[]): string[] {
+  return services.flatMap(({ name, standby }) =>
+    standby?.problem ? `The standby of ${name}: ${standby.problem}` : [],
+  );
+}
+
 export function serviceTable(services: ServiceView[], nowMs: number): string[] {
-  return table(services, {
+  const rows = table(services, {
     SERVICE: (service) => service.name,
     MODE: (service) => service.mode,
     RUNNING: runningOf,
@@ -56,8 +74,10 @@ export function serviceTable(services: ServiceView[], nowMs: number): string[] {
       'LAST RUN': (service: ServiceView) => lastRunOf(service, nowMs),
       'NEXT RUN': ({ job }: ServiceView) => job?.nextRunAt && `in ${formatSpan(Date.parse(job.nextRunAt) - nowMs)}`,
     }),
+    ...standbyColumn(services),
     REASON: (service) => briefReason(reasonOf(service)),
   });
+  return [...rows, ...standbyProblems(services)];
 }
 
 function portsOf(task: TaskView): string {

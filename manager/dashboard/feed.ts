@@ -53,9 +53,14 @@ export class Feed {
       if (change.before?.encryption !== change.after?.encryption)
         for (const name of state.nodesByName.keys()) stale.nodes.add(name);
     } else if (change.kind === 'service') {
-      stale.services.add(change.key);
+      // The services that share a standby all show its settings.
+      for (const name of [change.key, ...(state.volumes.standbyOf(change.key)?.services ?? [])])
+        stale.services.add(name);
       if (change.before?.spec !== change.after?.spec)
         for (const { id } of state.tasksOf(change.key)) stale.tasks.add(id);
+    } else if (change.kind === 'standby' || change.kind === 'volumeMove') {
+      for (const record of [change.before, change.after])
+        for (const name of record?.services ?? []) stale.services.add(name);
     } else if (change.kind === 'imageCheck') {
       for (const { name, spec } of state.services.values())
         if (fullName(spec.container.image) === change.key) stale.services.add(name);
@@ -86,7 +91,7 @@ export class Feed {
   }
 
   /** The next line, or undefined if nothing has changed. */
-  next(): OverviewLine | undefined {
+  next(nowMs: number): OverviewLine | undefined {
     const { state } = this;
     const isNewRound = !this.hasMore;
     if (isNewRound) this.beginRound();
@@ -96,7 +101,7 @@ export class Feed {
     const reasons = new Reasons(state);
     const line: OverviewLine = {
       nodes: [],
-      services: this.changedServices(services),
+      services: this.changedServices(services, nowMs),
       tasks: [],
       removed: { nodes: [], services: services.filter((name) => !state.services.get(name)), tasks: [] },
       lastEvent: state.lastEventSequence,
@@ -137,14 +142,15 @@ export class Feed {
     for (const names of [nodes, services, tasks]) names.clear();
   }
 
-  private changedServices(names: string[]): OverviewLine['services'] {
+  private changedServices(names: string[], nowMs: number): OverviewLine['services'] {
     const { state, withReason } = this;
     const before = new Map(names.map((name) => [name, withReason.get(name)]));
     for (const name of names) withReason.delete(name);
     const services = names.flatMap((name) => state.services.get(name) ?? []);
-    return overviewServices(state, services).filter((view) => {
+    return overviewServices(state, services, nowMs).filter((view) => {
       if (view.reason === null) return true;
-      withReason.set(view.name, JSON.stringify(view));
+      // A lag that has only grown is no change, since the client counts it on.
+      withReason.set(view.name, JSON.stringify({ ...view, standby: { ...view.standby, lagMs: null } }));
       return withReason.get(view.name) !== before.get(view.name);
     });
   }

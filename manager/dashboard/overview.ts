@@ -53,7 +53,7 @@ export async function sendOverview(
       const line = await loop.read(() => {
         const startMs = clock.monotonicMs();
         feed ??= new Feed(state);
-        const next = feed.next();
+        const next = feed.next(clock.nowMs());
         costMs += clock.monotonicMs() - startMs;
         return next;
       });

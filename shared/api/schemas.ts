@@ -5,6 +5,7 @@ import { BoundPort, Desired } from '../model/task.ts';
 import { TASK_STATES } from '../model/task-state.ts';
 import { NodeLabels } from '../model/values.ts';
 import { LogLine } from '../protocol/messages.ts';
+import { ServiceMove, StandbyView } from './volumes.ts';
 
 // The bodies of the HTTPS API, which are also what `--json` prints. The CLI imports only their types.
 // Times are RFC 3339. Nothing here carries an environment value.
@@ -60,6 +61,10 @@ export const ServiceView = z.object({
       lastRunAt: z.string().nullable(),
     })
     .nullable(),
+  /** Null unless the service asks for a standby, or shares its data with one that does. */
+  standby: StandbyView.nullable(),
+  /** The move, failover or restore of its data that is under way. */
+  move: ServiceMove.nullable(),
 });
 
 export const TaskView = z.object({
@@ -258,7 +263,7 @@ export const Plan = z.object({
 });
 
 export const Explanation = z.object({
-  /** What keeps the service on one node with other services, or apart from them. */
+  /** What keeps the service on one node with other services, or apart from them, and how its standby is doing. */
   notes: z.array(z.string()).optional(),
   service: z.string(),
   desired: z.int(),

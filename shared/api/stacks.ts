@@ -1,5 +1,6 @@
 // The API's bodies for what is deployed, and for the images that have something newer.
 import { z } from 'zod';
+import { StandbyView } from './volumes.ts';
 
 export const StackView = z.object({
   name: z.string(),
@@ -25,6 +26,8 @@ export const Deployed = z.object({
       imageDigest: z.string().nullable(),
       stopped: z.boolean(),
       nodes: z.array(z.string()),
+      /** Null for an earlier revision too. */
+      standby: StandbyView.nullable(),
     }),
   ),
   /** Environment values, commands, labels and options are replaced by a mark that a deploy refuses. */

@@ -71,6 +71,15 @@ export const MoveView = z.object({
   kept: z.array(z.object({ name: z.string(), node: z.string(), state: z.enum(['original', 'superseded']) })).optional(),
 });
 
+/** What is being done with a service's data. */
+export const ServiceMove = z.object({
+  kind: MoveKind,
+  from: z.string(),
+  to: z.string(),
+  /** The service runs only while it is `copying`. */
+  step: z.enum(['copying', 'stopping', 'placing']),
+});
+
 export const StandbyView = z.object({
   /** The node that keeps the copy. */
   node: z.string().nullable(),
@@ -86,6 +95,7 @@ export const StandbyView = z.object({
 });
 
 export type MoveKind = z.infer<typeof MoveKind>;
+export type ServiceMove = z.infer<typeof ServiceMove>;
 export type StandbyView = z.infer<typeof StandbyView>;
 export type VolumeView = z.infer<typeof VolumeView>;
 export type VolumeRequest = z.infer<typeof VolumeRequest>;

@@ -165,7 +165,7 @@ export class World {
   }
 
   why(name = 'demo_web') {
-    return explain(this.state, name);
+    return explain(this.state, name, this.nowMs);
   }
 
   scale(counts) {
@@ -238,7 +238,7 @@ export class World {
   }
 
   ls(name = 'demo_web') {
-    return whole(serviceViews(this.state)).find((view) => view.name === name);
+    return whole(serviceViews(this.state, () => this.nowMs)).find((view) => view.name === name);
   }
 
   progress(query = { stack: 'demo' }) {

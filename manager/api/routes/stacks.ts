@@ -117,11 +117,13 @@ export function stackRoutes(parts: Parts) {
     'GET /v1/outdated': ({ query, token }) =>
       updates.outdated(query.of, query.refresh ?? false, token.kind === 'admin'),
     'GET /v1/stacks': () => loop.read(stackViews),
-    'GET /v1/export/masked': ({ query }) => withYaml(loop.read((state) => deployedView(state, query, 'masked'))),
+    'GET /v1/export/masked': ({ query }) =>
+      withYaml(loop.read((state, nowMs) => deployedView(state, query, 'masked', nowMs))),
     'GET /v1/export': ({ query, token }) => {
-      if (token.kind !== 'admin') return withYaml(loop.read((state) => deployedView(state, query, 'masked')));
+      if (token.kind !== 'admin')
+        return withYaml(loop.read((state, nowMs) => deployedView(state, query, 'masked', nowMs)));
       const reveal = (tx: Transaction): Omit<Deployed, 'yaml'> => {
-        const view = deployedView(tx.state, query, 'whole');
+        const view = deployedView(tx.state, query, 'whole', tx.nowMs);
         const message = `the settings of ${query.of} were read, with their values`;
         tx.audit({ type: 'stack.exported', message, stack: view.stack, actor: token.name });
         return view;
@@ -140,7 +142,7 @@ export function stackRoutes(parts: Parts) {
 
     'GET /v1/services': () => loop.readPaced(serviceViews),
 
-    'GET /v1/services/:name/why': ({ params }) => loop.read((state) => explain(state, params.name)),
+    'GET /v1/services/:name/why': ({ params }) => loop.read((state, nowMs) => explain(state, params.name, nowMs)),
 
     'GET /v1/tasks': ({ query }) => loop.read((state) => taskViews(state, query)),
 

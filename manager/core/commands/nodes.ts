@@ -1,6 +1,7 @@
 // Commands on nodes: join, replace, label, drain and remove.
 
 import type { NodeChange } from '../../../shared/api/schemas.ts';
+import { stagingVolumeOf } from '../../../shared/model/storage.ts';
 import type { JoinAnswer, JoinRequest } from '../../../shared/protocol/messages.ts';
 import { sameContent, sha256 } from '../../../shared/util/canonical.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
@@ -137,15 +138,18 @@ export function removeNode(tx: Transaction, name: string, force: boolean, actor:
   const node = findNode(state, name);
   const tasks = [...state.tasksByNode.of(node.id).values()];
   const held = tasks.filter(holdsRoom).length;
+  const data = dataInUseOn(tx, node);
   const isGuarded = !force && node.status === 'ready' && state.presenceOf(node.id) !== 'silent';
   if (held > 0 && isGuarded) {
-    throw new Refusal('conflict', `${node.name} still runs ${plural(held, 'task')}; drain it first, or use --force`);
+    throw new Refusal(
+      'conflict',
+      `${node.name} still runs ${plural(held, 'task')}; drain it first${data ? `, with --with-data for ${data}` : ''}, or use --force`,
+    );
   }
-  const data = dataInUseOn(tx, node);
   if (data && isGuarded) {
     throw new Refusal(
       'conflict',
-      `${node.name} has ${data}; "berth volume move" takes a volume elsewhere, and with --force its service waits for it`,
+      `${node.name} has ${data}; "berth node drain ${node.name} --with-data" moves that elsewhere, and with --force its service waits for it`,
     );
   }
   pinLastCopies(state, node);
@@ -154,12 +158,13 @@ export function removeNode(tx: Transaction, name: string, force: boolean, actor:
   for (const task of tasks) if (!isDone(task)) state.tasks.delete(task.id);
   state.nodes.delete(node.id);
   retireSecret(tx, node);
-  emitNodeEvent(
-    tx,
-    node,
-    'removed',
-    data ? `was removed with ${data}, which will be waited for` : 'was removed',
-    actor,
-  );
+  const copies = [...state.volumes.tables.standby.values()]
+    .filter(({ nodeId, liveNodeId }) => [nodeId, liveNodeId].includes(node.id))
+    .map(
+      ({ service, stagingId }) =>
+        `; its standby copy of ${service} stays there, in the volume ${stagingVolumeOf(stagingId)}`,
+    );
+  const removed = data ? `was removed with ${data}, which will be waited for` : 'was removed';
+  emitNodeEvent(tx, node, 'removed', removed + copies.join(''), actor);
   return node;
 }

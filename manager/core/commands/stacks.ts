@@ -32,6 +32,7 @@ import { dataWarnings } from './checks/data-warnings.ts';
 import { checkAwaitedAreDeployed, checkDependencies, restartsAfter, withCompletions } from './checks/dependencies.ts';
 import { forgetSource, projectRisks, recordSource } from './checks/project-source.ts';
 import { warningsForServices } from './checks/service-warnings.ts';
+import { standbyWarnings } from './checks/standby-warnings.ts';
 import { type Consent, withRisksConfirmed } from './data-risks.ts';
 import { endOneOff } from './one-offs.ts';
 
@@ -39,7 +40,14 @@ import { endOneOff } from './one-offs.ts';
 const MAX_CLUSTER_REPLICAS = 250_000;
 
 /** Each check is given the stack as a change has left it. It throws to refuse the change, or returns warnings. */
-const STACK_CHECKS = [checkDependencies, checkVersionsExist, checkProjectFolders, dataWarnings, checkNetwork];
+const STACK_CHECKS = [
+  checkDependencies,
+  checkVersionsExist,
+  checkProjectFolders,
+  dataWarnings,
+  standbyWarnings,
+  checkNetwork,
+];
 
 type Outcome = Applied['services'][number];
 

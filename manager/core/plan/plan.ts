@@ -1,6 +1,6 @@
 // Plans: what a deploy, a drain, a rebalance or another change would do. Each is a dry run of the real command.
 
-import type { Applied, Plan, PlanRequest } from '../../../shared/api/schemas.ts';
+import type { Applied, NodeChange, Plan, PlanRequest } from '../../../shared/api/schemas.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
 import type { Consent } from '../commands/data-risks.ts';
 import { updateImages } from '../commands/image-updates.ts';
@@ -17,7 +17,7 @@ import {
 import type { Found } from '../images/pinning.ts';
 import { networkWarnings } from '../network/warnings.ts';
 import { releaseOf } from '../orchestrator/release.ts';
-import { findNode } from '../state/find.ts';
+import { findNode, nodeNameOf } from '../state/find.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
 import { Random } from '../state/random.ts';
 import type { Task } from '../state/records.ts';
@@ -28,6 +28,7 @@ import { changesBetween } from '../views/changes.ts';
 import { projectNotes, projectWarnings } from '../views/projects.ts';
 import { NO_MATCHING_NODE, Reasons, updateWarnings } from '../views/reasons.ts';
 import { byName, desiredSlots, matchesNoNode } from '../views/slots.ts';
+import { simulateSwitches, switchesOff } from './drain.ts';
 import { simulateUntilSettled } from './simulate.ts';
 
 function placedTasks(state: State, service: string): Task[] {
@@ -132,17 +133,34 @@ export function planDrain(state: State, nowMs: number, node: string): Plan {
     (task) => isWanted(task) && holdsRoom(task),
   );
   const names = [...new Set(tasks.map((task) => task.spec.service))].sort();
-  return planOf(state, nowMs, names, (tx) => {
-    changeNode(tx, node, { availability: 'drain' }, 'plan');
-    return { services: names.map((name) => ({ name, action: 'update' })), warnings: [] };
+  return planNodeChange(state, nowMs, node, { availability: 'drain' }, names);
+}
+
+/** `names` are the services to report on. */
+function planNodeChange(state: State, nowMs: number, node: string, change: NodeChange, names: string[]): Plan {
+  const { moves = [], warnings = [] } =
+    change.availability === 'drain' ? switchesOff(state, nowMs, findNode(state, node).id) : {};
+  const plan = planOf(state, nowMs, names, (tx) => {
+    changeNode(tx, node, change, 'plan');
+    simulateSwitches(tx, moves);
+    return { services: names.map((name) => ({ name, action: 'update' })), warnings };
   });
+  for (const service of plan.services) {
+    const move = moves.find(({ services }) => services.includes(service.name));
+    if (move) service.reason ??= `it switches to its standby on ${nodeNameOf(state, move.toNodeId)}, and loses nothing`;
+  }
+  return plan;
 }
 
 export function planRebalance(state: State, nowMs: number, names: string[] | undefined): Plan {
   return planOf(state, nowMs, state.services.keys(), (tx) => rebalance(tx, names, 'plan'));
 }
 
-function applyChange(tx: Transaction, request: PlanRequest, found: Map<string, Found>): Applied {
+function applyChange(
+  tx: Transaction,
+  request: Exclude<PlanRequest, { action: 'node' }>,
+  found: Map<string, Found>,
+): Applied {
   switch (request.action) {
     case 'stop':
       return stopServices(tx, request.names, 'plan');
@@ -156,19 +174,14 @@ function applyChange(tx: Transaction, request: PlanRequest, found: Map<string, F
       return scaleServices(tx, request.replicas, 'plan');
     case 'rollback':
       return rollBack(tx, request.name, request.revision, 'plan');
-    case 'node':
-      changeNode(tx, request.name, request, 'plan');
-      return {
-        services: [...tx.state.services.keys()].sort().map((name) => ({ name, action: 'update' })),
-        warnings: [],
-      };
   }
 }
 
 /** `found` is what the registries have said, for an update. A node's plan lists only the services that it affects. */
 export function planChange(state: State, nowMs: number, request: PlanRequest, found = new Map<string, Found>()): Plan {
-  const plan = planOf(state, nowMs, state.services.keys(), (tx) => applyChange(tx, request, found));
-  if (request.action !== 'node') return plan;
+  if (request.action !== 'node')
+    return planOf(state, nowMs, state.services.keys(), (tx) => applyChange(tx, request, found));
+  const plan = planNodeChange(state, nowMs, request.name, request, [...state.services.keys()].sort());
   const services = plan.services.filter(({ start, stop }) => Object.keys({ ...start, ...stop }).length > 0);
   const isAboutOne = (text: string): boolean => services.some(({ name }) => text.includes(name));
   return { services, warnings: plan.warnings.filter(isAboutOne) };

@@ -44,13 +44,25 @@ export function useOriginalHint(volume: string, node: string): string {
   return `"berth volume move ${shortVolumeName(volume)} ${node} --use-original" goes back to the copy that a move left on ${node}, without what was written since`;
 }
 
+/** The command that goes to the standby of a service, if that has a whole copy. */
+export function failoverHint(state: State, service: string): string | undefined {
+  const standby = state.volumes.standbyOf(service);
+  const node = standby?.copy && state.nodes.get(standby.nodeId);
+  return node && `"berth failover ${standby.service}" goes to the standby's copy on ${node.name}`;
+}
+
+export function restoreHint(state: State, service: string): string | undefined {
+  if (state.services.get(service)?.snapshot === false) return undefined;
+  return `"berth snapshot restore ${service}" puts back a snapshot, if it has one`;
+}
+
 /** The command that goes to another copy of the data: its standby's, or else the original of its latest move. */
 export function wayBackTo(state: State, volume: string, butNodeId?: string): string | undefined {
   const standby = [...state.volumes.tables.standby.values()].find(
     ({ copy, nodeId }) => nodeId !== butNodeId && copy?.sources.some(({ name }) => name === volume),
   );
   const standbyNode = state.nodes.get(standby?.nodeId);
-  if (standbyNode) return `"berth failover ${standby?.service}" goes to the standby's copy on ${standbyNode.name}`;
+  if (standby && standbyNode) return failoverHint(state, standby.service);
   const [latest] = [...state.volumes.tables.setAside.values()]
     .filter((aside) => aside.volume === volume && aside.what === 'original' && aside.nodeId !== butNodeId)
     .sort((a, b) => b.sinceMs - a.sinceMs);

@@ -43,8 +43,8 @@ export function overviewNode(state: State, node: Node): OverviewNode {
   };
 }
 
-export function overviewServices(state: State, services: Service[]): OverviewService[] {
-  return viewsOfServices(state, services).map((view) => {
+export function overviewServices(state: State, services: Service[], nowMs: number): OverviewService[] {
+  return viewsOfServices(state, services, nowMs).map((view) => {
     const service = state.services.get(view.name) as Service;
     const isUpdated = (task: Task | undefined): boolean => task?.spec === service.spec && isServing(state, task);
     const { settled, others } = summarizeSlots(state, service);

@@ -3,12 +3,14 @@
 import type { ServiceView } from '../../../shared/api/schemas.ts';
 import type { Port } from '../../../shared/model/network.ts';
 import { brokenPathReasons } from '../network/links.ts';
+import { nodeNameOf } from '../state/find.ts';
 import { isPerNode, isStopped, stoppedReason } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
 import { isServing, NO_MATCHING_NODE, Reasons, updateMessage } from './reasons.ts';
 import { byName, type FilledSlot, matchesNoNode, summarizeSlots } from './slots.ts';
+import { standbyView } from './standbys.ts';
 
 /** How many slots a view reads before it yields. This many take about ten milliseconds. */
 export const PART_SLOTS = 4000;
@@ -80,15 +82,28 @@ function runningImagesOf(
   return [...images].some((image) => image !== spec.container.image) ? { runningImages: [...images].sort() } : {};
 }
 
-export function* serviceViews(state: State): Paced<ServiceView[]> {
+function movesByService(state: State): Map<string, ServiceView['move']> {
+  const moves = new Map<string, ServiceView['move']>();
+  for (const { services, fromNodeId, toNodeId, staged } of state.volumes.tables.volumeMove.values()) {
+    const [from, to] = [nodeNameOf(state, fromNodeId), nodeNameOf(state, toNodeId)];
+    for (const name of services)
+      moves.set(name, { kind: staged?.kind ?? 'move', from, to, step: staged?.step ?? 'stopping' });
+  }
+  return moves;
+}
+
+export function* serviceViews(state: State, nowMs: () => number): Paced<ServiceView[]> {
   const views: ServiceView[][] = [];
-  yield* inBatches(state, [...state.services.keys()], (services) => views.push(viewsOfServices(state, services)));
+  yield* inBatches(state, [...state.services.keys()], (services) =>
+    views.push(viewsOfServices(state, services, nowMs())),
+  );
   return views.flat().sort(byName);
 }
 
-export function viewsOfServices(state: State, services: Iterable<Service>): ServiceView[] {
+export function viewsOfServices(state: State, services: Iterable<Service>, nowMs: number): ServiceView[] {
   const reasons = new Reasons(state);
   const brokenPaths = brokenPathReasons(state);
+  const moves = movesByService(state);
   return [...services].sort(byName).map((service) => {
     const { update, spec } = service;
     const { settled, others: slots } = summarizeSlots(state, service);
@@ -126,6 +141,8 @@ export function viewsOfServices(state: State, services: Iterable<Service>): Serv
           }
         : null,
       job: jobView(service, slots),
+      standby: standbyView(state, service, nowMs),
+      move: moves.get(service.name) ?? null,
     };
   });
 }

@@ -1,5 +1,6 @@
 // `berth why`: what every filter says about every node for one service, and the smallest fix.
 
+import { standbyInBrief } from '../../../shared/api/phrases.ts';
 import type { Explanation } from '../../../shared/api/schemas.ts';
 import { plural } from '../../../shared/util/quantity.ts';
 import type { TaskAffinity } from '../scheduler/filter.ts';
@@ -8,13 +9,15 @@ import { type FilterObjection, judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { serviceClaim } from '../state/claims.ts';
 import { findService } from '../state/find.ts';
-import { isPerNode, jobSlot, occupantsOf, stoppedReason } from '../state/queries.ts';
+import { isAnswering, isPerNode, jobSlot, occupantsOf, stoppedReason } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
+import { failoverHint } from '../storage/messages.ts';
 import { projectNotes, projectWarnings } from './projects.ts';
 import { isServing, NO_MATCHING_NODE, Reasons, updateMessage } from './reasons.ts';
 import { byName, desiredSlots, matchesNoNode } from './slots.ts';
+import { standbyView } from './standbys.ts';
 
 const MAX_TROUBLES = 50;
 
@@ -87,8 +90,24 @@ function smallestFix(answers: Answer[]): string | null {
   return best ? [...new Set(best.objections.map(({ fix }) => fix?.text))].join('; and ') : null;
 }
 
+/** While the service's node is lost, its standby is the quickest way out. */
+function withFailoverFirst(state: State, { name }: Service, fix: string | null): string | null {
+  const liveNodeId = state.volumes.standbyOf(name)?.liveNodeId;
+  const failover = liveNodeId && !isAnswering(state, liveNodeId) && failoverHint(state, name);
+  if (!failover || fix?.startsWith(failover)) return fix;
+  return fix ? `${failover}; or ${fix}` : failover;
+}
+
+function standbyNotes(state: State, service: Service, nowMs: number): string[] {
+  const standby = standbyView(state, service, nowMs);
+  if (!standby) return [];
+  return [
+    [`standby: ${standbyInBrief(standby)}`, `failover is ${standby.failover}`, standby.problem ?? []].flat().join('; '),
+  ];
+}
+
 /** Asks every filter about every node, for the first pending task, or else for one more task of the service. */
-export function explain(state: State, name: string): Explanation {
+export function explain(state: State, name: string, nowMs: number): Explanation {
   const service = findService(state, name);
   const slots = desiredSlots(state, service);
   const newest = slots.map(({ current, successor }) => successor ?? current);
@@ -135,7 +154,11 @@ export function explain(state: State, name: string): Explanation {
     filters: filtersOf(state, unplaced[0]?.spec ?? service.spec, answers),
     groups: groupsOf(answers),
     troubles,
-    notes: [...projectNotes(state, [service]), ...projectWarnings(state, [service])],
-    fix: unmatched || unplaced.length > 0 ? smallestFix(answers) : null,
+    notes: [
+      ...projectNotes(state, [service]),
+      ...projectWarnings(state, [service]),
+      ...standbyNotes(state, service, nowMs),
+    ],
+    fix: withFailoverFirst(state, service, unmatched || unplaced.length > 0 ? smallestFix(answers) : null),
   };
 }

@@ -28,7 +28,7 @@ function reader(world) {
 
 function drain(feed, model) {
   const lines = [];
-  for (let line = feed.next(); line; line = feed.next()) lines.push(OverviewLine.parse(line));
+  for (let line = feed.next(0); line; line = feed.next(0)) lines.push(OverviewLine.parse(line));
   for (const line of lines) model.apply(line);
   return lines;
 }

@@ -8,7 +8,7 @@ import { isPerNode, isTiedToOneNode } from '../../state/queries.ts';
 import type { Service } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
-import { howToChoose, listInWords, namesOf, unpinCommand } from '../../storage/messages.ts';
+import { failoverHint, howToChoose, listInWords, namesOf, restoreHint, unpinCommand } from '../../storage/messages.ts';
 import {
   composeHomeOf,
   dataOf,
@@ -98,9 +98,12 @@ function missingDataWarnings(state: State, { name, spec, replicas }: Service): s
   return pins.flatMap((pin) => {
     const node = state.nodes.get(pin.nodeId);
     if (!node || pin.unprovenBy !== undefined || presenceOn(state, node, pin) !== 'missing') return [];
-    const giveUp = `${unpinCommand(pin, node.name)} lets it start without`;
+    const ways = [
+      failoverHint(state, name) ?? restoreHint(state, name) ?? [],
+      `${unpinCommand(pin, node.name)} lets it start without`,
+    ];
     return [
-      `${name} has its data in ${describe(pin)} on ${node.name}, which is no longer there; it waits for that, and ${giveUp}`,
+      `${name} has its data in ${describe(pin)} on ${node.name}, which is no longer there; it waits for that, and ${ways.flat().join('; ')}`,
     ];
   });
 }

@@ -1,6 +1,8 @@
 import { shortVolumeName } from '../../../../shared/model/storage.ts';
+import { isAtLeast, SINCE } from '../../../../shared/protocol/gates.ts';
+import type { Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import { listInWords, namesOf, unpinCommand, wayBackTo } from '../../storage/messages.ts';
+import { failoverHint, listInWords, namesOf, restoreHint, unpinCommand, wayBackTo } from '../../storage/messages.ts';
 import { describe, holdsData, isAnonymousData, isUnnamed, nodesWith, storageOn } from '../../storage/mounts.ts';
 import type { Group } from './groups.ts';
 import type { MountAffinity } from './mount-affinity.ts';
@@ -13,8 +15,33 @@ export function whereItIs(state: State, { mounted, nodes }: MountAffinity): stri
   return `${describe(mounted)} is on ${listInWords(names.sort())}${isUnmounted ? ', where its disk is not mounted' : ''}`;
 }
 
-/** What the user can do when a task can't go where its data is. No suggestion may delete or overwrite data. */
-export function fixesFor(state: State, { strength, mounted, nodes }: MountAffinity, to = 'NODE'): string {
+/** What the user can do when a task can't go where its data is. The ways that keep the most data come first. */
+export function fixesFor(state: State, affinity: MountAffinity, to = 'NODE'): string {
+  const { strength, mounted, nodes, service } = affinity;
+  const holders = [...nodes.keys()].map((id) => state.nodes.get(id));
+  const isAway = holders.every((node) => node?.status !== 'ready');
+  const drained = isAway ? undefined : holders.find((node) => node?.availability === 'drain');
+  const failover = (isAway || drained) && failoverHint(state, service);
+  const isWritten = strength === 'pin' || mounted.writes;
+  const ways = [
+    failover,
+    isAway && mounted.kind === 'volume' && wayBackTo(state, mounted.name),
+    isAway && isWritten && !failover && restoreHint(state, service),
+    drained &&
+      isWritten &&
+      mayStage(drained) &&
+      `"berth node drain ${drained.name} --with-data" moves all of the node's data`,
+    waysWithoutCopy(state, affinity, to),
+  ];
+  return [...new Set(ways)].filter(Boolean).join('; ');
+}
+
+function mayStage(node: Node | undefined): boolean {
+  return node !== undefined && isAtLeast(node.agentVersion, SINCE.staging);
+}
+
+/** The ways that need no standby, snapshot or earlier copy. No suggestion may delete or overwrite data. */
+function waysWithoutCopy(state: State, { strength, mounted, nodes }: MountAffinity, to: string): string {
   const [{ kind }, name] = [mounted, shortVolumeName(mounted.name)];
   const there = listInWords(nodes.values(), 'or');
   const isGone = [...nodes.keys()].every((id) => !state.nodes.get(id));
@@ -38,21 +65,17 @@ export function fixesFor(state: State, { strength, mounted, nodes }: MountAffini
     : `it goes on when ${there} joins again with it`;
   if (isBack && !rival) return comeBack;
   const first = [isGone && comeBack, rival];
+  const takeIt = `${isAway ? `once ${there} is back ` : ''}"berth volume move ${name} ${to}" takes it elsewhere, and `;
   if (kind !== 'volume') {
-    const copy = isGone
-      ? `${unpin} lets it start without`
-      : `to take it elsewhere, stop the service, copy it to a node that has none, and run ${unpin}`;
+    const isMovable = kind === 'path' && [...nodes.keys()].every((id) => mayStage(state.nodes.get(id)));
+    const copy =
+      isGone || isMovable
+        ? `${isGone ? '' : takeIt}${unpin} lets it start without`
+        : `to take it elsewhere, stop the service, copy it to a node that has none, and run ${unpin}`;
     return [...first, copy].filter(Boolean).join('; ');
   }
   const forget = isAway ? `"berth volume rm ${name} --node ${only} --forget" or ` : '';
-  const move = isGone
-    ? ''
-    : `${isAway ? `once ${there} is back ` : ''}"berth volume move ${name} ${to}" takes it elsewhere, and `;
-  const ways = [
-    ...first,
-    isAway && wayBackTo(state, mounted.name),
-    `${move}${forget}x-berth.sticky: false on that mount lets it start empty`,
-  ];
+  const ways = [...first, `${isGone ? '' : takeIt}${forget}x-berth.sticky: false on that mount lets it start empty`];
   return ways.filter(Boolean).join('; ');
 }
 

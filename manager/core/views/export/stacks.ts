@@ -9,6 +9,7 @@ import { findScope, nodeNameOf } from '../../state/find.ts';
 import { holdsRoom, isPerNode, isStopped, isWanted } from '../../state/queries.ts';
 import type { Release } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
+import { standbyView } from '../standbys.ts';
 import { ComposeDocument } from './document.ts';
 import { addService } from './service.ts';
 
@@ -43,6 +44,7 @@ export function deployedView(
   state: State,
   query: QueryOf<'GET /v1/export'>,
   values: 'masked' | 'whole',
+  nowMs: number,
 ): Omit<Deployed, 'yaml'> {
   const { stack, service } = findScope(state, query.of);
   const own = (releases: Release[] = []): Release[] =>
@@ -72,7 +74,8 @@ export function deployedView(
     addService(file, { ...release, replicas: hasCount ? release.replicas : undefined }, { stack: all, projectNode });
     const tasks = asked ? [] : state.tasksOf(name).filter((task) => isWanted(task) && holdsRoom(task));
     const nodes = [...new Set(tasks.map(({ nodeId }) => nodeNameOf(state, nodeId)))].sort();
-    return { name, image: container.image, imageDigest, stopped: now !== undefined && isStopped(now), nodes };
+    const standby = now && !asked ? standbyView(state, now, nowMs) : null;
+    return { name, image: container.image, imageDigest, stopped: now !== undefined && isStopped(now), nodes, standby };
   });
   if (!service) addMissingServices(file, releases);
   return {

@@ -41,6 +41,7 @@ export function PlanView({ plan }: { plan: Plan }): VNode {
         {shown.map((change) => (
           <code key={change.field}>{changeOf(change)}</code>
         ))}
+        {pending === 0 && reason && <span class="muted">{reason}</span>}
         {pending > 0 && (
           <Note tone="warn">
             {plural(pending, 'task')} would be pending: {reason}

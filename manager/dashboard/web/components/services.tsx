@@ -1,10 +1,12 @@
 import type { VNode } from 'preact';
 import type { OverviewService } from '../../../../shared/api/overview.ts';
+import { moveInWords } from '../../../../shared/api/phrases.ts';
 import { briefReason } from '../../../../shared/util/text.ts';
 import type { Model } from '../data/model.ts';
 import { linkTo } from '../data/route.ts';
 import { serviceStatus } from '../data/status.ts';
 import { count, Pill } from './basics.tsx';
+import { StandbyLag } from './standby.tsx';
 
 export function isRollingOut({ update }: OverviewService): boolean {
   return update !== null && update.state !== 'completed';
@@ -62,6 +64,11 @@ export function ServiceImage({ service }: { service: OverviewService }): VNode {
   );
 }
 
+function remarkOn({ move, stopped, update, reason }: OverviewService): string {
+  if (move) return moveInWords(move);
+  return stopped ? '' : briefReason(update?.message ?? reason ?? '');
+}
+
 export function ServiceTable({ services, model }: { services: OverviewService[]; model: Model }): VNode {
   return (
     <table class="card rows services">
@@ -88,7 +95,13 @@ export function ServiceTable({ services, model }: { services: OverviewService[];
             </td>
             <td class="wide">
               <ServiceImage service={service} />
-              <div class="muted">{service.stopped || briefReason(service.update?.message ?? service.reason ?? '')}</div>
+              <div class="muted">{remarkOn(service)}</div>
+              {service.standby && (
+                <div class="muted">
+                  Standby <StandbyLag standby={service.standby} model={model} />{' '}
+                  {briefReason(service.standby.problem ?? '')}
+                </div>
+              )}
             </td>
           </tr>
         ))}

@@ -1,4 +1,5 @@
 import type { OverviewLine, OverviewNode, OverviewService, OverviewTask } from '../../../../shared/api/overview.ts';
+import type { StandbyView } from '../../../../shared/api/volumes.ts';
 
 const compareNames: (a: string, b: string) => number = new Intl.Collator('en', { numeric: true }).compare;
 
@@ -72,6 +73,13 @@ export class Model {
   lastEvent = 0;
   /** Replaced at each change, so that hooks can tell by identity that the model has changed. */
   version: object = {};
+  private readonly receivedAtMs = new WeakMap<StandbyView, number>();
+
+  /** A standby's lag now. It is counted from when it was told, because the browser's clock may differ from the manager's. */
+  lagOf(standby: StandbyView): number | null {
+    const sinceMs = Math.max(0, Date.now() - (this.receivedAtMs.get(standby) ?? Date.now()));
+    return standby.lagMs === null ? null : standby.lagMs + sinceMs;
+  }
 
   apply({ session, nodes, services, tasks, removed, lastEvent }: OverviewLine): void {
     this.session ??= session;
@@ -79,6 +87,7 @@ export class Model {
     this.version = {};
     this.nodes.apply(nodes, removed.nodes);
     this.services.apply(services, removed.services);
+    for (const { standby } of services) if (standby) this.receivedAtMs.set(standby, Date.now());
     for (const id of [...removed.tasks, ...tasks.map((task) => task.id)]) {
       const before = this.tasks.get(id);
       if (!before) continue;

@@ -1,6 +1,7 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { OverviewService } from '../../../../shared/api/overview.ts';
+import { moveInWords } from '../../../../shared/api/phrases.ts';
 import { Facts, Heading, Note, Tabs, Time, timeText } from '../components/basics.tsx';
 import { DeployedFile } from '../components/deployed.tsx';
 import { Events } from '../components/events.tsx';
@@ -10,6 +11,7 @@ import { TaskCounts } from '../components/node-card.tsx';
 import type { Target } from '../components/service-actions.tsx';
 import { Actions } from '../components/service-actions.tsx';
 import { Rollout, ServiceImage } from '../components/services.tsx';
+import { StandbyLag } from '../components/standby.tsx';
 import { TaskTable } from '../components/tasks.tsx';
 import { Why } from '../components/why.tsx';
 import type { Model } from '../data/model.ts';
@@ -18,8 +20,8 @@ import { needsAttention, serviceStatus } from '../data/status.ts';
 
 const TABS = ['tasks', 'why', 'logs', 'events', 'history', 'deployed'];
 
-function About({ service }: { service: OverviewService }): VNode {
-  const { mode, ports, job, labels } = service;
+function About({ service, model }: { service: OverviewService; model: Model }): VNode {
+  const { mode, ports, job, labels, standby } = service;
   const listed = Object.entries(labels).map(([key, value]) => (
     <li key={key}>
       <code>
@@ -34,6 +36,8 @@ function About({ service }: { service: OverviewService }): VNode {
           ['Image', <ServiceImage key="image" service={service} />],
           ['Mode', mode],
           ['Ports', ports.join(', ')],
+          ['Standby', standby && <StandbyLag key="standby" standby={standby} model={model} />],
+          ['Failover', standby?.failover],
           [
             'Schedule',
             job?.schedule && (
@@ -56,14 +60,14 @@ function About({ service }: { service: OverviewService }): VNode {
 }
 
 export function ServicePage({ service, tab, model }: { service: OverviewService; tab: string; model: Model }): VNode {
-  const { name, stack, update, reason } = service;
+  const { name, stack, update, reason, standby, move } = service;
   const target: Target = { kind: 'service', name };
   const tasks = model.tasksByService.of(name);
   const status = serviceStatus(service, tasks);
   // The default tab is chosen once, or the view would switch under the reader as tasks come and go.
   const [firstTab] = useState(status.tone === 'warn' && status.label !== 'unknown' ? 'why' : 'tasks');
   const current = TABS.includes(tab) ? tab : firstTab;
-  const trouble = update?.message ?? (needsAttention(status) ? reason : null);
+  const trouble = update?.message ?? (needsAttention(status) && !move ? reason : null);
   const above = (
     <>
       <a href="#/stacks">Stacks</a> / <a href={linkTo('stacks', stack)}>{stack}</a>
@@ -75,6 +79,8 @@ export function ServicePage({ service, tab, model }: { service: OverviewService;
         <Actions target={target} services={[service]} />
       </Heading>
       {trouble && <Note tone={status.tone === 'bad' ? 'bad' : 'warn'}>{trouble}</Note>}
+      {move && <Note tone="busy">{moveInWords(move)}</Note>}
+      {standby?.problem && <Note tone="warn">Standby: {standby.problem}</Note>}
       {status.label === 'stopped' && (
         <Note tone="idle">
           {service.replicas === 0
@@ -84,7 +90,7 @@ export function ServicePage({ service, tab, model }: { service: OverviewService;
       )}
       <div class="columns">
         <section class="card padded" aria-label="About">
-          <About service={service} />
+          <About service={service} model={model} />
         </section>
         <section class="card padded" aria-label="Progress">
           <Rollout service={service} />

@@ -79,7 +79,7 @@ test('a broken path shows on its nodes and on the services behind it, but not on
   const world = worldOf();
   world.deploy({ web: networked({ placement: on('n3') }), db: networked({ placement: on('n2') }) }).settle();
   report(world, 'n1', { unreachablePeers: ['n3'] });
-  const reasons = () => viewsOfServices(world.state, world.state.services.values()).map(({ reason }) => reason);
+  const reasons = () => viewsOfServices(world.state, world.state.services.values(), 0).map(({ reason }) => reason);
   expect(viewOf(world, 'n1').unreachablePeers).toEqual(['n3']);
   expect(reasons()).toEqual([null, expect.stringContaining("its task on n3 can't be reached from n1")]);
   world.down('n3');
