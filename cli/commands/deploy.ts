@@ -39,7 +39,7 @@ export function addDeploy(program: Command, context: Context): void {
       const result = await deployStack(context, await readStack(context.output, name, flags), flags);
       printOutcome(context.output, result, [
         `Deployed ${result.stack}.`,
-        ...unlessAllStopped(result, endpointLines(result.endpoints)),
+        ...unlessAllStopped(result, [result.stack], endpointLines(result.endpoints)),
       ]);
     });
   for (const option of [...fileOptions(), ...deployOptions(), forceOption(), detachOption(), timeoutOption()])

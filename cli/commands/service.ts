@@ -94,10 +94,10 @@ function addForNames(program: Command, context: Context, action: keyof typeof WO
         servicesOf(applied),
         options,
       );
-      if (action !== 'stop') return printOutcome(output, result, unlessAllStopped(result, [`${done} ${names}.`]));
-      printOutcome(output, result, [
-        `Stopped ${names}. \`berth start ${body.names.map((name, at) => typed[at] ?? bareName(name)).join(' ')}\` undoes that.`,
-      ]);
+      const asTyped = body.names.map((name, at) => typed[at] ?? bareName(name));
+      if (action !== 'stop')
+        return printOutcome(output, result, unlessAllStopped(result, asTyped, [`${done} ${names}.`]));
+      printOutcome(output, result, [`Stopped ${names}. \`berth start ${asTyped.join(' ')}\` undoes that.`]);
     });
 }
 

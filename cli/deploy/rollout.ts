@@ -117,11 +117,17 @@ export async function followApplied(
   return { ...applied, ...rollout, warnings: [...new Set([...applied.warnings, ...rollout.warnings])] };
 }
 
-/** Gives the lines `done`, or a line that says that nothing is running if every one of the services is stopped. */
-export function unlessAllStopped({ progress }: Rollout, done: string[]): string[] {
+/**
+ * Gives the lines `done`, or a line that says that nothing is running if every one of the services is stopped. `names` are
+ * the stacks and services that the command was about.
+ */
+export function unlessAllStopped({ progress }: Rollout, names: string[], done: string[]): string[] {
   const services = progress?.services ?? [];
   const [first] = services;
   if (!first || services.some(({ stopped }) => !stopped)) return done;
+  // A service with 0 replicas needs `berth scale` instead, which its message says.
+  if (services.length > 1 && services.some(({ message }) => message?.includes('"berth start ')))
+    return [`Nothing is running. \`berth start ${names.join(' ')}\` starts what is stopped.`];
   return [`Nothing is running. ${first.name}: ${first.message}.`];
 }
 

@@ -32,6 +32,11 @@ function statusOf({ verdict, message, stopped }: ServiceProgress): string {
   return brief === null ? word : `${word}: ${brief}`;
 }
 
+/** Empty for a service that is to have no task, as one that is stopped or removed. */
+function countOf({ running, desired }: ServiceProgress): string {
+  return desired === 0 ? '' : `${running}/${desired}`;
+}
+
 /** Progress for a pipe or a log: one line each time that a service's status changes. */
 export class PlainProgress implements ProgressView {
   private readonly output: Output;
@@ -47,7 +52,7 @@ export class PlainProgress implements ProgressView {
     this.inOutage = outage !== null;
     this.output.warn(progress?.warnings ?? []);
     for (const service of progress?.services ?? []) {
-      const line = `${service.name}: ${service.running}/${service.desired} ${statusOf(service)}`;
+      const line = [`${service.name}:`, countOf(service), statusOf(service)].filter(Boolean).join(' ');
       if (this.lastLines.get(service.name) !== line) this.output.print([line]);
       this.lastLines.set(service.name, line);
     }
@@ -72,7 +77,7 @@ function rowsOf(services: ServiceProgress[]): string[] {
     services.map((service) => [
       `${MARKS[service.verdict]} ${service.name}`,
       bar(service),
-      `${service.running}/${service.desired}`,
+      countOf(service),
       statusOf(service),
     ]),
   );

@@ -123,7 +123,9 @@ function applyStackChange(
     const before = state.services.get(`${stack}_${release.name}`);
     if (before?.stack === stack) retryFailures(tx, before);
     const { service, changed } = applyRelease(tx, stack, release, cause === 'rollback' ? 'rollback' : 'update');
-    if (before && before.spec !== service.spec && hasNeverRun(state, before)) markRelease(state, before, true);
+    // A restart makes a new spec too, but doesn't give the release up.
+    const isGivenUp = before && !sameContent(releaseOf(before).task, releaseOf(service).task);
+    if (isGivenUp && hasNeverRun(state, before)) markRelease(state, before, true);
     const what = before || cause !== 'deploy' ? EVENTS[cause] : 'created';
     if (changed) emitServiceEvent(tx, service, `service.${what}`, `was ${what.replace('-', ' ')}`, actor);
     if (before && !runsSameContainer(before.spec, service.spec)) {

@@ -1,7 +1,7 @@
 import type { UpdateConfig } from '../../../shared/model/spec.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import { emitServiceEvent } from '../state/events.ts';
-import { isWanted } from '../state/queries.ts';
+import { isStopped, isWanted } from '../state/queries.ts';
 import type { Failure, Service, Update } from '../state/records.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { applyRelease } from './release.ts';
@@ -66,7 +66,8 @@ export function advanceUpdate(tx: Transaction, service: Service): void {
   if (update.state === 'completed') {
     // Forget the way back, so that a node which returns next week and fails doesn't roll back the whole service.
     update.from = undefined;
-    if (before.state !== 'completed') {
+    // A stop ends an update too, but says nothing of whether the release works.
+    if (before.state !== 'completed' && !isStopped(service)) {
       if (update.failedSlots.length === 0) markRelease(state, service, false);
       emitServiceEvent(tx, service, `${update.kind}.completed`, `has finished its ${update.kind}`);
     }

@@ -1,5 +1,6 @@
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { didYouMean } from '../../../shared/util/suggest.ts';
+import { someNames } from '../../../shared/util/text.ts';
 import type { Node, Service } from './records.ts';
 import type { State } from './state.ts';
 
@@ -25,8 +26,13 @@ export function findService(state: State, name: string): Service {
 export function findStack(state: State, name: string): Service[] {
   const services = [...state.servicesByStack.of(name).values()];
   if (services.length > 0) return services;
-  const stack = state.services.get(name)?.stack;
-  const hint = stack ? `; that is a service of the stack ${stack}` : didYouMean(name, state.servicesByStack.names());
+  const stacks = [...state.services.values()]
+    .filter((service) => service.name === name || service.name === `${service.stack}_${name}`)
+    .map(({ stack }) => stack);
+  const hint =
+    stacks.length > 0
+      ? `; that is a service of the stack${stacks.length > 1 ? 's' : ''} ${someNames(stacks)}`
+      : didYouMean(name, state.servicesByStack.names());
   throw new Refusal('not-found', `there is no stack ${name}${hint}`);
 }
 

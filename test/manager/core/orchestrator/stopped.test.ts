@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { restartServices, rollBack, startServices, stopServices } from '../../../../manager/core/commands/stacks.ts';
+import { revisionsOf } from '../../../../manager/core/orchestrator/revisions.ts';
 import { service, volume, World } from '../../world.ts';
 
 const MINUTE = 60_000;
@@ -99,4 +100,20 @@ test('a name that is both a stack and a service is refused until its kind is giv
   expect(() => world.do(stopServices, ['shop_web'])).toThrow(/stack\/shop_web.*service\/shop_web/);
   world.do(stopServices, ['stack/shop_web']).live(2000);
   expect(world.up().map(({ service }) => service)).toEqual(['shop_web']);
+});
+
+test('a restart that a stop interrupts is not said to have finished', () => {
+  const world = new World().deploy({ web: service({ replicas: 3 }) }).live(6000);
+  world.do(restartServices, ['demo']).do(stopServices, ['demo']).live(20_000);
+  expect([...world.state.events.values()].map(({ type }) => type)).not.toContain('update.completed');
+  expect(world.progress().verdict).toBe('converged');
+});
+
+test('a restart of pending tasks marks no revision as failed, while a deploy that gives their release up does', () => {
+  const world = new World().deploy({ web: service({ reservations: { cpus: 99 } }) }).live(6000);
+  const failed = () => revisionsOf(world.state, 'demo').map((revision) => revision.failed);
+  world.do(restartServices, ['demo']).live(6000);
+  expect(failed()).toEqual([[], []]);
+  world.deploy({ web: service() }).live(6000);
+  expect(failed().slice(1)).toEqual([['web'], []]);
 });
