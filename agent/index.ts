@@ -13,6 +13,7 @@ import type { ConfigFile, ConfigOptions } from './config/config-file.ts';
 import type { RunningContainer } from './docker/own-containers.ts';
 import type { Schedule } from './fingerprint/schedule.ts';
 import type { SurveyedNode } from './fingerprint/survey.ts';
+import type { StandbyCopy } from './hooks/volumes/staging/standby-copies.ts';
 import { folderState } from './util/saved-state.ts';
 
 export type { RunningAgent, RunningContainer, SurveyedNode };
@@ -66,18 +67,24 @@ export async function checkEnrolment(
   await checkJoin(options, parts);
 }
 
-/** The containers that `clearHost` would stop. Rejects if the engine doesn't answer. */
-export async function listRunning(dataDir: string): Promise<RunningContainer[]> {
-  const [{ DockerClient }, { runningContainers }, { readSaved }] = await Promise.all([
-    import('./docker/client.ts'),
-    import('./docker/own-containers.ts'),
-    import('./identity/identity.ts'),
-  ]);
+/** The containers that `clearHost` would stop, and the copies that it would leave. Rejects if the engine doesn't answer. */
+export async function listOnEngine(
+  dataDir: string,
+): Promise<{ running: RunningContainer[]; copies: (StandbyCopy & { description: string })[] }> {
+  const [{ describeStandbyCopy, standbyCopies }, { DockerClient }, { runningContainers }, { readSaved }] =
+    await Promise.all([
+      import('./hooks/volumes/staging/standby-copies.ts'),
+      import('./docker/client.ts'),
+      import('./docker/own-containers.ts'),
+      import('./identity/identity.ts'),
+    ]);
   const { identity } = await readSaved(folderState(agentFolder(dataDir)));
-  if (!identity) return [];
+  if (!identity) return { running: [], copies: [] };
   const api = new DockerClient({}, systemClock, new AbortController().signal);
   await api.negotiateVersion();
-  return runningContainers(api, { clusterId: identity.clusterId, nodeName: identity.name });
+  const owner = { clusterId: identity.clusterId, nodeName: identity.name };
+  const copies = (await standbyCopies(api, owner)).map((copy) => ({ ...copy, description: describeStandbyCopy(copy) }));
+  return { running: await runningContainers(api, owner), copies };
 }
 
 /**

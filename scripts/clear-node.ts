@@ -3,7 +3,7 @@
 // `npm start` runs it as a program of its own, with the user and the environment that the agent had.
 
 import { parseArgs } from 'node:util';
-import { clearHost, hasJoined, listRunning } from '../agent/index.ts';
+import { clearHost, hasJoined, listOnEngine } from '../agent/index.ts';
 import { keepNodeFiles, restoreNodeFiles } from '../cli/install/host-files.ts';
 import { agentFolder } from '../shared/util/data-dir.ts';
 import { Refusal } from '../shared/util/errors.ts';
@@ -29,7 +29,7 @@ await main(async () => {
   // A second `npm start` fails on the first one's data directory, and must leave that node alone.
   if (!(await hasJoined(dataDir)) || (await isInUse(dataDir))) return 0;
 
-  const services = (await listRunning(dataDir)).map(({ service }) => service);
+  const services = (await listOnEngine(dataDir)).running.map(({ service }) => service);
   if (services.length > 0) {
     console.log(`Stopping ${someNames(services)} and removing their containers. Your stacks and volumes are kept,`);
     console.log('and the next `npm start` runs them again.');

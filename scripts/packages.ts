@@ -62,8 +62,8 @@ export type Program = keyof typeof PACKAGES;
 export const LAB_PROGRAMS = Object.keys(LAB_PACKAGES) as Program[];
 export const TEST_PROGRAMS = [...LAB_PROGRAMS, ...Object.keys(TEST_PACKAGES)] as Program[];
 
-/** What a node needs, beside its engine, to join the cluster network. */
-export const NODE_PROGRAMS: Program[] = ['ip', 'iptables', 'nft', 'conntrack', 'wg', 'wireguard-go'];
+/** What a node needs beside its engine: for the cluster network, and for copies of its data. */
+export const NODE_PROGRAMS: Program[] = ['ip', 'iptables', 'nft', 'conntrack', 'wg', 'wireguard-go', 'rsync', 'restic'];
 
 export function isRoot(): boolean {
   return process.getuid?.() === 0;

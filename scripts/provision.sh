@@ -15,12 +15,12 @@ install -m 600 "$given_key" "$scratch/key"
 rm "$given_key"
 mkdir -p $home
 
-if ! type conntrack docker dockerd ip iptables keepalived nft node npm rsync ssh wg >/dev/null 2>&1; then
+if ! type conntrack docker dockerd ip iptables keepalived nft node npm restic rsync ssh wg >/dev/null 2>&1; then
   export DEBIAN_FRONTEND=noninteractive
   apt-get -q update
   apt-get -q -o DPkg::Lock::Timeout=300 install --yes --no-install-recommends \
     apparmor ca-certificates conntrack docker-cli docker.io iproute2 iptables keepalived nftables nodejs npm \
-    openssh-client rsync wireguard-tools
+    openssh-client restic rsync wireguard-tools
 fi
 
 install_package() {

@@ -68,7 +68,7 @@ function restoreCommands({ aside, folders, units, dataDir }: Removal): string[] 
 /** What was left on the machine, and what the user may want to do next. */
 async function closingNotes(removal: Removal): Promise<string[]> {
   const { node, folders, aside } = removal;
-  const lines: string[] = [];
+  const lines = removal.copies.map(({ description }) => description);
   for (const folder of folders) {
     const [records, others] = [await filesIn(folder, 'stay'), await filesIn(folder)];
     if (records.length > 0)
@@ -94,6 +94,7 @@ async function uninstall(context: Context, flags: UninstallFlags, hasDataDir: bo
     nodes: found.flatMap(({ node }) => node ?? []),
     folders: found.flatMap(({ folders }) => folders.map(({ path }) => path)),
     stopped: found.flatMap(({ stopping = [] }) => stopping),
+    standbyCopies: found.flatMap(({ copies }) => copies.map(({ description: _, ...copy }) => copy)),
   };
   if (found.length === 0) {
     const nothing = `Nothing to remove: Berth has no unit for ${dataDir}, and no data there.`;

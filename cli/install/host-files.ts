@@ -9,7 +9,7 @@ import { agentFolder, managerFolder } from '../../shared/util/data-dir.ts';
 import { hasCode, readFileIfThere, removeIfEmpty } from '../../shared/util/fs.ts';
 import { isListening } from '../../shared/util/lock.ts';
 
-const RUN_FOLDERS = ['/run/berth', '/run/berth-csi'];
+const RUN_FOLDERS = ['/run/berth', '/run/berth-csi', '/run/berth-leases'];
 
 /**
  * A folder counts as Berth's if it has one of these. With `--data-dir ~`, a user's own `agent` folder must be spared.
@@ -32,9 +32,9 @@ const OWN_FILES: Record<Folder['holder'], [path: RegExp, disposition: Dispositio
     [/^(state\.mdb(\.new)?-(lock|trial)|server\.pem|local\.token|images\/[0-9a-f-]{36}\.part)$/, 'remove'],
   ],
   agent: [
-    [/^(anonymous|moved)-volumes\.json$/, 'stay'],
+    [/^((anonymous|moved)-volumes|moved-folders|placed-copies)\.json$/, 'stay'],
     [/^(identity|pinned-data)\.json\.kept$/, 'set-aside'],
-    [/^(identity|pinned-data|assignments|tasks|cni|csi|images|unfinished-copies)\.json$/, 'remove'],
+    [/^(identity|pinned-data|assignments|tasks|cni|csi|images|unfinished-copies|granted-leases)\.json$/, 'remove'],
     [/^(network\.jsonl|wireguard\.key|(files|resolvers)\/[0-9a-z]{12})$/, 'remove'],
   ],
 };

@@ -1,7 +1,7 @@
 // The steps of `berth uninstall`: find what is installed, check that it can be removed, and remove it.
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { clearHost, joinedName, listRunning, type RunningContainer } from '../../agent/index.ts';
+import { clearHost, joinedName, listOnEngine, type RunningContainer } from '../../agent/index.ts';
 import { messageOf, Refusal } from '../../shared/util/errors.ts';
 import { removeIfEmpty } from '../../shared/util/fs.ts';
 import { lockFolder, type Unlock } from '../../shared/util/lock.ts';
@@ -31,6 +31,8 @@ export interface Installation {
 export interface Removal extends Installation {
   /** The containers to stop. Undefined if there is no node, or if Docker can't be reached and the containers stay. */
   stopping: RunningContainer[] | undefined;
+  /** The standbys' copies, which stay. */
+  copies: Awaited<ReturnType<typeof listOnEngine>>['copies'];
   /** The folder that a manager's state is moved to. */
   aside: string;
 }
@@ -93,19 +95,21 @@ export async function planRemoval(
   for (const folder of folders)
     if (!units.some(({ role }) => role === 'up' || role === folder.holder)) await (await lockOrFail(folder))();
   const aside = join(dataDir, `uninstalled-${new Date().toISOString().replace(/[-:]|\.\d+/g, '')}`);
-  if (node === undefined) return { ...installation, aside, stopping: undefined };
-  const stopping = await withAgentEnvironment(installation, () => listRunning(dataDir)).catch((error: unknown) => {
+  if (node === undefined) return { ...installation, aside, stopping: undefined, copies: [] };
+  const found = await withAgentEnvironment(installation, () => listOnEngine(dataDir)).catch((error: unknown) => {
     if (!force)
       throw new Error(`Docker can't be reached: ${messageOf(error)}\nStart it, or give --force to go on without it.`);
     output.warn([`Docker can't be reached, so the containers, images, devices and rules of ${node} stay`]);
     return undefined;
   });
-  return { ...installation, aside, stopping };
+  return { ...installation, aside, stopping: found?.running, copies: found?.copies ?? [] };
 }
 
 async function clearNode(installation: Installation, timeoutMs: number, output: Output): Promise<void> {
-  // Warnings from hardware probes are dropped: they don't matter on a node that is being removed.
-  const warn = (fields: object, message: string): void => output.warn('probe' in fields ? [] : [message]);
+  // Warnings from hardware probes are dropped: they don't matter on a node that is being removed. The closing notes name
+  // the copies that stay.
+  const warn = (fields: object, message: string): void =>
+    output.warn('probe' in fields || 'standbyCopy' in fields ? [] : [message]);
   const log: Log = { debug: () => undefined, info: () => undefined, warn, error: warn };
   const config = pathsIn(agentSettingsOf(installation), '--config').find((file) => existsSync(file));
   await withAgentEnvironment(installation, () => clearHost({ dataDir: installation.dataDir, config, log }, timeoutMs));

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, rmdirSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { hasCode } from '../../shared/util/fs.ts';
 import { output, waitFor } from '../process.ts';
@@ -65,6 +65,9 @@ export async function teardown(prefix: string): Promise<void> {
     const pids = await processesOf(prefix);
     if (pids.includes(process.pid)) throw new Error('a lab cannot be taken down from inside: leave its shell first');
     for (const pid of pids) unlessGone(() => process.kill(pid, 'SIGKILL'));
+    // Under cgroup version 1, a paused container's processes die only once they are thawed.
+    for (const cgroup of cgroupsOf(prefix))
+      unlessGone(() => writeFileSync(join(cgroup, 'freezer.state'), 'THAWED', { flag: 'r+' }));
     return pids.length === 0;
   });
   await waitFor(`the cgroups of ${prefix} to empty`, () => {

@@ -39,7 +39,7 @@ export function httpGet(url, from = HUB) {
 
 /**
  * Plugs every host in, starts every engine, and removes all containers, networks and volumes, and the devices, rules and
- * flows of the cluster network, and what agents keep in memory for their tasks. Images stay.
+ * flows of the cluster network, what agents keep in memory for their tasks, and their lease keepers and pauses. Images stay.
  */
 export async function resetLab() {
   await Promise.all(
@@ -47,13 +47,17 @@ export async function resetLab() {
       await lab.heal(host);
       await lab.startEngine(host);
       const remove = `
+        for file in $(cat /run/berth-frozen 2>/dev/null); do
+          case $file in *.state) echo THAWED;; *) echo 0;; esac >$file || true
+        done
         docker ps -aq | xargs -r docker rm -f
         docker network prune -f
         docker volume ls -q | xargs -r docker volume rm
-        for pid in $(cat ${RUN_FOLDER}/*.pid 2>/dev/null); do
+        keepers=$([ ! -d /run/berth-leases ] || grep -ls ^berth-lease-kee /proc/[0-9]*/comm | cut -d/ -f3)
+        for pid in $(cat ${RUN_FOLDER}/*.pid 2>/dev/null) $keepers; do
           [ "$(readlink /proc/$pid/ns/net)" != "$(readlink /proc/self/ns/net)" ] || kill -9 $pid || true
         done
-        rm -rf ${RUN_FOLDER}
+        rm -rf ${RUN_FOLDER} /run/berth-leases /run/berth-frozen
         ip -4 address flush label ${FLOATING_LABEL}
         while ip rule delete priority 5000 2>/dev/null; do :; done
         for device in ${DEVICES.join(' ')}; do [ ! -e /sys/class/net/$device ] || ip link delete $device; done

@@ -66,6 +66,16 @@ class HeldLeases {
     );
   }
 
+  /** Ends the keeper, also one that an earlier agent started. Call it once the node's containers are gone. */
+  async endAll(): Promise<void> {
+    this.tasks.clear();
+    this.isComplete = true;
+    this.stop();
+    await this.sync().catch((error: unknown) =>
+      this.context.log.warn({}, `can't end the lease keeper: ${messageOf(error)}`),
+    );
+  }
+
   stop(): void {
     this.cancelTimer?.();
     this.cancelTimer = undefined;
@@ -173,7 +183,10 @@ export async function openLeases(
         return { reachesStandby: status?.reachesStandby ?? false };
       }),
     ],
-    leave: () => granted.set([]),
+    async leave() {
+      await held.endAll();
+      await granted.set([]);
+    },
     async stop() {
       held.stop();
       granted.stop();

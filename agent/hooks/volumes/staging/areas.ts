@@ -10,9 +10,9 @@ import type { VolumeInfo } from '../../../docker/client.ts';
 import { fileSystemOf, missingMountAbove } from '../../../util/mount-table.ts';
 import { locate, type StagingParts } from './live-data.ts';
 
-const OWNER_LABEL = 'berth.staging-owner';
-const KIND_LABEL = 'berth.staging';
-const RECORD_FILE = 'record.json';
+export const OWNER_LABEL = 'berth.staging-owner';
+export const KIND_LABEL = 'berth.staging';
+export const RECORD_FILE = 'record.json';
 /** A copy leaves this much of a disk free, or a twentieth of a small one. */
 const RESERVE_BYTES = 2 ** 30;
 
@@ -22,7 +22,7 @@ const RESERVE_BYTES = 2 ** 30;
  */
 export type Side = 'incoming' | 'kept';
 
-const AreaRecord = z.object({
+export const AreaRecord = z.object({
   /** Each source's folder, by the source's name. */
   folders: z.record(z.string(), z.string()).default({}),
   /** A standby's last whole copy. */
