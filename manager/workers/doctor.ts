@@ -33,6 +33,7 @@ import type { State } from '../core/state/state.ts';
 import { byName } from '../core/views/slots.ts';
 import { callNode } from '../dispatcher/call-node.ts';
 import { type Advertised, checkAddress } from './doctor-address.ts';
+import { copyFinding, needForCopies } from './doctor-copies.ts';
 import type { WorkerContext } from './run.ts';
 
 const TIMEOUT_MS = 40_000;
@@ -50,6 +51,7 @@ interface CheckedNode {
   whyNotJoined: string | undefined;
   /** Undefined if the cluster has encryption off. */
   plainPeers: string[] | undefined;
+  needForCopies: string | undefined;
 }
 
 /** The cluster, as it was when the checks began. */
@@ -70,6 +72,7 @@ function snapshotOf(state: State): Snapshot {
     subnet: state.network.subnets.get(node.id),
     whyNotJoined: whyNotJoined(state, node),
     plainPeers: planOf(state).encryption === 'off' ? undefined : networkViewOf(state, node).plainPeers,
+    needForCopies: needForCopies(state, node),
   }));
   const members = nodes.filter((checked) => checked.isConnected && checked.subnet && !checked.whyNotJoined);
   return {
@@ -280,7 +283,8 @@ async function checkNode(
       callNode(parts, node, { call: CHECK_HOST, params: null, signal }),
       pathFindings(parts, snapshot, checked, signal),
     ]);
-    return [{ name }, ...own, clock, ...membershipFinding(checked, own), ...paths];
+    const copies = checked.needForCopies ? [await copyFinding(parts, node, checked.needForCopies, signal)] : [];
+    return [{ name }, ...own, clock, ...copies, ...membershipFinding(checked, own), ...paths];
   } catch (error) {
     return [{ name, problem: messageOf(error), remedy: "see its agent's log" }];
   }

@@ -20,6 +20,9 @@ test('uninstall names the database that it stops, and the commands that it print
   mkdirSync(notes, { recursive: true });
   writeFileSync(join(notes, 'mine'), 'mine');
   await up.stop();
+  const { clusterId } = JSON.parse(readFileSync(join(up.dataDir, 'agent', 'identity.json'), 'utf8'));
+  const labels = ['--label=berth.staging=standby', `--label=berth.staging-owner=${clusterId}/nas`];
+  await lab.docker('n1', 'volume', 'create', ...labels, 'berth-staging-copy');
 
   const named = /This stops:\n {2}- shop_db: the container shop_db\.1\.\w+, with its data in .*the volume shop_data/;
   expect(await berth('uninstall')).toMatchObject({ code: 2, stderr: expect.stringMatching(named) });
@@ -27,6 +30,8 @@ test('uninstall names the database that it stops, and the commands that it print
   const { code, stdout, stderr } = await berth('uninstall', '--yes');
   expect([code, stderr]).toEqual([0, expect.stringMatching(named)]);
   expect(await lab.docker('n1', 'ps', '--all', '--quiet')).toBe('');
+  expect(stdout).toContain('stays in the volume berth-staging-copy');
+  expect(await lab.docker('n1', 'volume', 'ls')).toContain('berth-staging-copy');
   expect(readFileSync(join(notes, 'mine'), 'utf8')).toBe('mine');
   expect(readdirSync(join(up.dataDir, 'agent')).sort()).toEqual(['anonymous-volumes.json', 'resolvers']);
   expect(readdirSync(up.dataDir)).not.toContain('manager');

@@ -54,7 +54,7 @@ const maxPause: [Shape, string] = [
 
 const snapshot = closed({
   schedule: [text, 'A cron pattern such as "0 3 * * *", or a name such as @daily. Default: the cluster\'s.'],
-  keep: [keep, "Which snapshots are kept. Default: the cluster's rule."],
+  keep: [keep, 'Which snapshots are kept. Default: {daily: 7, weekly: 4, monthly: 6}.'],
   method: [
     oneOf('pause', 'stop', 'live'),
     'During the last pass of the copy, the service is paused (default), stopped, or left running.',
@@ -62,7 +62,7 @@ const snapshot = closed({
   before: [shellCommand, "A command that runs in the service's container first. Text runs under sh -c."],
   exclude: [oneOrList(text), 'Names, or paths from the top of a mount, that are left out, such as cache/ or *.tmp.'],
   max_pause: maxPause,
-  max_folder_size: [size, 'A bound folder that holds more than this is left out.'],
+  max_folder_size: [size, 'A bound folder that holds more than this is left out. Default: 50g.'],
 });
 
 const standby = closed({

@@ -55,8 +55,20 @@ test("a manager's data goes only once it has stopped, and what lies beside it st
 test("only Berth's own files go, and the record of anonymous volumes stays", async () => {
   const image = `manager/images/${'a'.repeat(64)}.tar`;
   const users = ['agent/files/notes/1', 'agent/resolvers/mine.conf', 'manager/backups/one', 'manager/images/cat.png'];
-  const staying = [...users, 'agent/anonymous-volumes.json', 'manager/state.mdb.bak'].sort();
-  const going = ['agent/network.jsonl', 'agent/tasks.json.new', 'agent/files/0a1b2c3d4e5f/0', 'manager/local.token'];
+  const staying = [
+    ...users,
+    'agent/anonymous-volumes.json',
+    'agent/moved-folders.json',
+    'agent/placed-copies.json',
+    'manager/state.mdb.bak',
+  ].sort();
+  const going = [
+    'agent/network.jsonl',
+    'agent/granted-leases.json',
+    'agent/tasks.json.new',
+    'agent/files/0a1b2c3d4e5f/0',
+    'manager/local.token',
+  ];
   const files = [...staying, ...going, 'manager/state.mdb', image];
   const { listing } = dataDirWith(Object.fromEntries(files.map((file) => [file, ''])));
   expect(await berth('uninstall')).toMatchObject({ code: 2, stderr: expect.stringContaining('Add --force') });

@@ -80,7 +80,7 @@ function answerCalls(agent, volumes) {
 }
 
 /** A running manager's state, loop, peers and clock, taken from its guard. */
-async function partsOf(manager) {
+export async function partsOf(manager) {
   const spy = vi.spyOn(Guard.prototype, 'admitToken');
   await manager.admin.call('GET', '/v1/cluster');
   const [{ parts }] = spy.mock.contexts;

@@ -2,7 +2,10 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
+import { putStandby } from '../../../manager/core/commands/volumes/standbys.ts';
 import { eventually, untilPasses } from '../../support/eventually.ts';
+import { partsOf } from '../api/support.ts';
+import { service, stackOf, volume } from '../world.ts';
 import { begin, button, confirm, on, pageOf, reads, sharedBrowser, stageOf, visit } from './pages.ts';
 
 const MIB = 1024 ** 2;
@@ -58,6 +61,18 @@ test('the deployed tab follows each deploy without its environment values, and a
   await visit(page, '#/services/shop_web/deployed');
   await reads(page.getByRole('main'), /update paused.*Image web:1 \(wanted: web:crashing\).*image: web:crashing/);
   expect(await file.innerText()).not.toContain('db:1');
+});
+
+test("a standby's problem is shown, and its lag counts on between copies", async () => {
+  const stage = await stageOf(['n1', 'n2']);
+  const db = service({ mounts: [volume('shop_data')], own: { standby: {} } });
+  await stage.cluster.call('PUT', '/v1/stacks/shop?force=true', stackOf({ db }, 'shop'));
+  const page = await pageOf(open, stage, '#/services/shop_db');
+  await reads(page.getByRole('main'), /Standby: .*it has no engine.*Standby n\d, no copy yet/);
+  const { loop } = await partsOf({ admin: stage.cluster });
+  const copy = { asOfMs: Date.now() - 59_000, pausedMs: 0, sentBytes: 0, sources: [] };
+  await loop.submit((tx) => putStandby(tx, { ...tx.state.volumes.standbyOf('shop_db'), copy }));
+  await reads(page.getByRole('main'), /Standby n\d, 1m behind/);
 });
 
 test("a stack's log takes in new services, and every line of it can be reached", async () => {

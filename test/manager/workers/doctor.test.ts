@@ -1,6 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { keepHeard } from '../api/wire.ts';
-import { runManager } from '../running.ts';
+import { NO_VOLUMES, runManager } from '../running.ts';
+import { service, stackOf, volume } from '../world.ts';
 
 test('many nodes are checked at once, with no warning of a leak in the log', async () => {
   const warnings = [];
@@ -19,4 +20,27 @@ test('many nodes are checked at once, with no warning of a leak in the log', asy
   for (const [index, { stream }] of calls.entries()) agents[index].send({ type: 'end', stream, error: 'no clock' });
   expect((await diagnosis).findings.filter(({ problem }) => problem?.endsWith('no clock'))).toHaveLength(12);
   expect(warnings).not.toContain('MaxListenersExceededWarning');
+});
+
+test('a node without rsync is a problem only once a standby needs it', async () => {
+  const manager = await runManager({ nodeTimeoutMs: 60_000, lookUpImages: false });
+  const results = {
+    ...NO_VOLUMES,
+    'doctor.clock': 0,
+    'doctor.host': [],
+    'staging.measure': { obstacle: 'rsync is not installed', sources: [] },
+  };
+  keepHeard(await manager.connect(await manager.join('n1'), { results }));
+  const findingsWith = async (own) => {
+    await manager.admin.call('PUT', '/v1/stacks/demo', stackOf({ db: service({ mounts: [volume('data')], own }) }));
+    return (await manager.admin.call('POST', '/v1/doctor')).findings.filter(({ name }) => name === 'copies');
+  };
+  expect(await findingsWith({})).toEqual([]);
+  expect(await findingsWith({ standby: {} })).toMatchObject([
+    {
+      node: 'n1',
+      problem: "rsync is not installed, so it can't copy data for the standby of demo_db",
+      remedy: expect.stringContaining('apt install rsync'),
+    },
+  ]);
 });
