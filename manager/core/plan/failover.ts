@@ -24,14 +24,14 @@ const REPLACE_AFTER_MS = 600_000;
 const MAX_TRIED = 10;
 
 /** The data that the standby's node has to be sent. */
-export function dataFor(state: State, { service: name, nodeId }: Standby): DataSet | undefined {
+export function dataFor(state: State, { service: name }: Standby): DataSet | undefined {
   const service = state.services.get(name);
-  return service?.standby && liveDataOf(state, service, state.nodes.get(nodeId));
+  return service?.standby && liveDataOf(state, service);
 }
 
 /** Why the standby's services could not take the data over on that node. */
 export function objectionTo(state: State, nowMs: number, standby: Standby, node: Node): string | undefined {
-  const set = dataFor(state, { ...standby, nodeId: node.id });
+  const set = dataFor(state, standby);
   if (!set) return `${standby.service} is not deployed with x-berth.standby`;
   if (!mayStage(node)) return `${node.name} needs agent ${SINCE.staging}`;
   const taken = set.names.find((name) => isVolumeName(name) && hasVolume(state.volumes.inventories.get(node.id), name));

@@ -19,7 +19,7 @@ export interface DataSet {
   nodeId: string;
   /** Data names, sorted. A path may be inside another. */
   names: string[];
-  /** The paths in a project's folder that the slots only read. Another node needs a copy of them too. */
+  /** What the slots only read, such as files in their project's folder. Another node needs a copy too. */
   readOnly: string[];
   slots: Slot[];
   /** Anonymous volumes that the node's agent is too old to name. */
@@ -27,8 +27,8 @@ export interface DataSet {
 }
 
 export interface DataSetOptions {
-  /** The node that the slots are to run on. The set then has whatever else they would need there. */
-  to?: Node | undefined;
+  /** Where the slots are to run. The set then has whatever else they would need there. */
+  to?: Node | 'any node' | undefined;
   /** Data to leave out. It ties no slots together. */
   skips?(name: string): boolean;
 }
@@ -90,8 +90,10 @@ export function dataSetOf(state: State, nodeId: string, seeds: string[], { to, s
     const spec = state.services.get(service)?.spec;
     if (!to || !spec) return;
     for (const read of volumesOf(state, spec, slot).filter(({ writes, isLifted }) => !writes && !isLifted)) {
-      const isHere = inventories.get(nodeId)?.volumes.includes(dataNameOf(node, read));
-      if (isHere && !hasVolume(inventories.get(to.id), dataNameOf(to, read))) names.add(dataNameOf(node, read));
+      const name = dataNameOf(node, read);
+      if (!inventories.get(nodeId)?.volumes.includes(name)) continue;
+      if (to === 'any node') (state.pins.anyAt(nodeId, read) ? names : readOnly).add(name);
+      else if (!hasVolume(inventories.get(to.id), dataNameOf(to, read))) names.add(name);
     }
     for (const path of projectPathsOf(state, spec, slot)) readOnly.add(path);
     for (const sharer of sharersOf(state, service, nodeId)) add(sharer);

@@ -70,9 +70,9 @@ export class Passes {
     const { clock } = this.parts.context;
     const startMs = clock.monotonicMs();
     const area = await Area.get(this.parts, stagingId);
+    const trees = await Promise.all(sources.map((source) => liveTreeOf(this.parts, source)));
     // This node is the writer now, so a copy that it kept as the standby is about to be overwritten.
     await area.save({ whole: undefined });
-    const trees = await Promise.all(sources.map((source) => liveTreeOf(this.parts, source)));
     const pass = async (writers: Process[], isInUse: boolean, until: AbortSignal): Promise<void> => {
       for (const [index, tree] of trees.entries())
         await this.copy(area, tree, area.folderOf(sources[index]?.name ?? ''), { writers, isInUse, signal: until });

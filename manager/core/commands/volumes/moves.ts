@@ -131,8 +131,10 @@ function endLostTasks(tx: Transaction, { volumes, fromNodeId }: Move): void {
 /** Records what the target has got besides the data that was pinned on the source. */
 function notePlaced(tx: Transaction, { toNodeId: nodeId, staged }: Move): void {
   const { pins } = tx.state;
-  for (const { name, isFile } of staged?.sources ?? [])
+  for (const { name, isFile, isReadOnly } of staged?.sources ?? []) {
     if (name.startsWith('/')) noteFilledPath(tx, nodeId, name, isFile);
+    else if (isReadOnly) updateInventory(tx, nodeId, name, { name, driver: 'local', isLocal: true });
+  }
   for (const pin of staged?.pins ?? [])
     if (pins.get(pin.service, pin.slot, pin)?.nodeId !== nodeId)
       pins.tables.pin.put({ ...pin, nodeId, nodeName: nodeNameOf(tx.state, nodeId), isCarried: true });

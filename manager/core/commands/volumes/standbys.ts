@@ -4,7 +4,7 @@
 import { sameContent } from '../../../../shared/util/canonical.ts';
 import { nodeNameOf } from '../../state/find.ts';
 import { isAnswering } from '../../state/queries.ts';
-import type { Change, Node, Service } from '../../state/records.ts';
+import type { Change, Service } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import type { Standby, VolumeMove } from '../../state/volumes.ts';
@@ -12,8 +12,8 @@ import { type DataSet, dataSetOf, servicesOf } from '../../storage/data-sets.ts'
 import { dataNamed, dataNameOf, isSoleReplica, presenceOn } from '../../storage/mounts.ts';
 import { pinsHolding } from '../../storage/pinning.ts';
 
-/** The data that a service's one replica is pinned to, with all that has to go to `to` with it. */
-export function liveDataOf(state: State, service: Service, to?: Node): DataSet | undefined {
+/** The data that a service's one replica is pinned to, with all that has to go to another node with it. */
+export function liveDataOf(state: State, service: Service): DataSet | undefined {
   const pins = isSoleReplica(service) ? pinsHolding(state, service.spec, String(service.skippedSlots.length + 1)) : [];
   const [pin] = pins;
   if (!pin || pins.some(({ nodeId }) => nodeId !== pin.nodeId)) return undefined;
@@ -22,7 +22,7 @@ export function liveDataOf(state: State, service: Service, to?: Node): DataSet |
     state,
     pin.nodeId,
     pins.map((each) => dataNameOf(node, each)),
-    { to: to ?? node },
+    { to: 'any node' },
   );
 }
 

@@ -5,6 +5,7 @@ import { advanceMove, beginMove, finishMove, undoMove } from '../../../../manage
 import { putStandby, relocateStandby } from '../../../../manager/core/commands/volumes/standbys.ts';
 import {
   chooseStandbyNode,
+  dataFor,
   failoverRisks,
   failoverToCopy,
   whyNotAutomatic,
@@ -153,4 +154,13 @@ test('removing the service removes the copies, unless they may be the last', () 
   expect(world.home()).toBe('n2');
   world.copy().run((tx) => removeStack(tx, 'demo', 'ann'));
   expect([world.standby(), world.staleOn()]).toEqual([undefined, ['n2', 'n1']]);
+});
+
+test('a volume that the service only reads is copied for it, and brings its writer under the lease if it has one', () => {
+  const mounts = [volume('data'), volume('certs', { readOnly: true })];
+  const world = worldWith({ db: db() });
+  world.inventory('n1', { volumes: ['data', 'certs'] }).deploy({ db: db({}, { mounts }) }).settle();
+  expect([world.choose(), dataFor(world.state, world.standby()).readOnly]).toEqual(['n2', ['certs']]);
+  world.deploy({ renew: service({ image: 'acme', mounts: [volume('certs')] }) }, 'tls').settle();
+  expect(world.standby().services).toEqual(['demo_db', 'tls_renew']);
 });

@@ -163,8 +163,7 @@ test('a pass and an archive leave out the same files', async () => {
 
 test('an archive comes back as it was, and one that is cut short is refused', async () => {
   sh(FILL);
-  let bytes = Buffer.alloc(0);
-  await files.readArchive({ folder: live }, false, async (archive) => void (bytes = await buffer(archive)), signal);
+  const bytes = await files.readArchive({ folder: live }, false, buffer, signal);
   await files.unpackArchive(Readable.from([bytes]), { folder: copy }, signal);
   expect(treeOf(copy)).toBe(treeOf(live));
   expect(statSync(join(copy, 'sparse')).blocks).toBeLessThan(1000);
