@@ -19,6 +19,11 @@ const places = async () =>
     state === 'standby' ? [] : `${name.replace(/-\d.*/, '')} ${node} ${state}`,
   );
 
+async function freshWriter() {
+  await sql(DB, 'DROP TABLE IF EXISTS numbers');
+  return startWriter(DB);
+}
+
 /** Waits for a copy on that node which was begun after this call. */
 function copiedTo(node) {
   const sinceMs = Date.now();
@@ -51,7 +56,7 @@ afterAll(async () => {
 });
 
 test('a copy sends only what changed, and its pause fails no health check and ends with the agent', async () => {
-  const writer = await startWriter(DB);
+  const writer = await freshWriter();
   const before = await containersOf(DB);
   await copiedTo('n2');
   expect((await copiedTo('n2')).sentBytes).toBeLessThan(3_000_000);
@@ -72,7 +77,7 @@ test('a copy sends only what changed, and its pause fails no health check and en
 });
 
 test('the service runs on without its agent and the manager, on the lease of its standby', async () => {
-  const writer = await startWriter(DB);
+  const writer = await freshWriter();
   const before = await containersOf(DB);
   await cluster.manager.kill();
   await throughout(LEASE_MS + 1000, async () => expect(await containersOf(DB)).toEqual(before), { intervalMs: 1000 });
@@ -83,7 +88,7 @@ test('the service runs on without its agent and the manager, on the lease of its
 });
 
 test('a node that is cut off stops writing before its standby takes over, and becomes the standby', async () => {
-  const writer = await startWriter(DB);
+  const writer = await freshWriter();
   const copied = [...writer.acknowledged];
   await copiedTo('n2');
   // The next copy is cut off half-way.
@@ -107,8 +112,7 @@ test('a node that is cut off stops writing before its standby takes over, and be
 });
 
 test('a drain switches to the standby and loses nothing, and what that node had not sent is kept', async () => {
-  await sql(DB, 'TRUNCATE numbers');
-  const writer = await startWriter(DB);
+  const writer = await freshWriter();
   expect(await cluster.berth('node', 'drain', 'n2')).toMatch(
     /kept until `berth volume rm shop_data-superseded-\w+ --node n1`/,
   );
