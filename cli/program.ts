@@ -54,6 +54,7 @@ const COMMANDS: Record<string, Record<string, () => Promise<AddCommand>>> = {
   },
   'Manage data and networks:': {
     volume: async () => (await import('./commands/volume.ts')).addVolume,
+    snapshot: async () => (await import('./commands/snapshot.ts')).addSnapshot,
     failover: async () => (await import('./commands/failover.ts')).addFailover,
     secret: async () => (await import('./commands/secret.ts')).addSecret,
     address: async () => (await import('./commands/address.ts')).addAddress,

@@ -2,12 +2,12 @@
 // nothing.
 import type { Plan } from '../shared/api/schemas.ts';
 import type { StackSpec } from '../shared/model/spec.ts';
-import type { Restored } from './cluster/restore.ts';
+import type { restoreFromRepository as fromRepository, Restored } from './cluster/restore.ts';
 import type { ManagerOptions, RunningManager } from './cluster/start.ts';
 import type { EtcdOptions } from './store/etcd/connection.ts';
 import type { BackupOptions } from './workers/backup/schedule.ts';
 
-export type { BackupOptions, EtcdOptions, ManagerOptions, RunningManager };
+export type { BackupOptions, EtcdOptions, ManagerOptions, Restored, RunningManager };
 
 export async function startManager(options: ManagerOptions): Promise<RunningManager> {
   return (await import('./cluster/start.ts')).startManager(options);
@@ -29,4 +29,9 @@ export async function planOffline(stack: StackSpec, nodes: unknown): Promise<Pla
 /** Loads a decrypted backup into the data directory's store, or into etcd. */
 export async function restoreBackup(content: Buffer, dataDir: string, etcd?: EtcdOptions): Promise<Restored> {
   return (await import('./cluster/restore.ts')).restoreBackup(content, dataDir, etcd);
+}
+
+/** Loads the cluster's state from a repository of snapshots. */
+export async function restoreFromRepository(...args: Parameters<typeof fromRepository>): Promise<Restored> {
+  return (await import('./cluster/restore.ts')).restoreFromRepository(...args);
 }

@@ -17,6 +17,7 @@ import { networkRoutes } from './routes/networks.ts';
 import { nodeRoutes } from './routes/nodes.ts';
 import { restoreRoutes } from './routes/restore.ts';
 import { secretRoutes } from './routes/secrets.ts';
+import { snapshotRoutes } from './routes/snapshots.ts';
 import { stackRoutes } from './routes/stacks.ts';
 import { tokenRoutes } from './routes/tokens.ts';
 import { volumeRoutes } from './routes/volumes.ts';
@@ -38,6 +39,7 @@ function handlersOf(parts: ApiParts): Handlers {
     ...secretRoutes(parts),
     ...imageRoutes(parts),
     ...volumeRoutes(parts),
+    ...snapshotRoutes(parts),
     ...networkRoutes(parts),
     ...monitoringRoutes(parts),
   };

@@ -1,7 +1,9 @@
-// `berth restore FILE`: loads a backup into an empty store, while no manager runs.
+// `berth restore`: loads a backup, from a file or from a repository of snapshots, into an empty store, while no manager runs.
 import { existsSync } from 'node:fs';
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
+import type { ManagerKeys } from '../../shared/api/managers.ts';
+import type { RepositoryAccess } from '../../shared/model/restic.ts';
 import { managerFolder } from '../../shared/util/data-dir.ts';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { lockFolder } from '../../shared/util/lock.ts';
@@ -11,6 +13,10 @@ import { entriesOf, FORMAT_KEY, readState } from '../store/codec.ts';
 import type { EtcdOptions } from '../store/etcd/connection.ts';
 import { Damaged, type Entry, type Store } from '../store/store.ts';
 import { readContent } from '../workers/backup/content.ts';
+import { imagePathOf } from '../workers/images/store.ts';
+import { Vault } from '../workers/secrets/vault.ts';
+import { fetchImage, readClusterState } from '../workers/snapshots/cluster-state.ts';
+import { Restic } from '../workers/snapshots/restic.ts';
 import { LMDB_FILE } from './open.ts';
 import { hasCa, hashOfCa, readCa } from './pki/authority.ts';
 import { writeKeys } from './pki/keys.ts';
@@ -62,7 +68,12 @@ async function withLmdb(path: string, use: (store: Store, where: string) => Prom
 }
 
 /** Loads a backup into a store that holds no cluster. It replaces nothing, and can be repeated if it is cut short. */
-export async function restoreBackup(content: Buffer, dataDir: string, etcd?: EtcdOptions): Promise<Restored> {
+export async function restoreBackup(
+  content: Buffer,
+  dataDir: string,
+  etcd?: EtcdOptions,
+  complete?: (state: State, keys: ManagerKeys) => Promise<void>,
+): Promise<Restored> {
   const { heading, entries } = await readContent(content);
   const state = await stateOf(entries).catch((error: unknown) => {
     throw new InputError(`the backup can't be read: ${messageOf(error)}`);
@@ -78,6 +89,7 @@ export async function restoreBackup(content: Buffer, dataDir: string, etcd?: Etc
       const waysOut = etcd ? 'give --store another prefix' : 'move that file away, or give another --data-dir';
       throw new InputError(`${where} holds a cluster, which a restore never replaces; ${waysOut}`);
     }
+    await complete?.(state, heading.keys);
     await writeKeys(folder, heading.keys);
     await store.commit([...entriesOf(state)]);
   };
@@ -94,4 +106,24 @@ export async function restoreBackup(content: Buffer, dataDir: string, etcd?: Etc
   const backupTakenAt = new Date(heading.takenAtMs).toISOString();
   const managerNodes = [...state.nodes.values()].flatMap(({ name, role }) => (role === 'manager' ? name : [])).sort();
   return { clusterId: cluster.id, backupTakenAt, nodes: state.nodes.size, services: state.services.size, managerNodes };
+}
+
+/** As `restoreBackup`, with the shipped images too. The cluster then has its snapshots where they were found. */
+export async function restoreFromRepository(
+  access: RepositoryAccess,
+  at: { id?: string; atMs?: number },
+  dataDir: string,
+  etcd?: EtcdOptions,
+): Promise<Restored> {
+  const [restic, { signal }] = [new Restic(access), new AbortController()];
+  const { content, images } = await readClusterState(restic, at, signal);
+  return restoreBackup(content, dataDir, etcd, async ({ snapshots: { settings, tables } }, { sealingKey }) => {
+    for (const saved of images)
+      await fetchImage(restic, saved, imagePathOf(managerFolder(dataDir), saved.image), signal);
+    const sealedAccess = new Vault(sealingKey.trim()).seal(JSON.stringify(access));
+    if (settings) tables.snapshotSettings.put({ ...settings, repository: restic.shown, sealedAccess });
+    // A run that was made up for at once would only fail, since the data has yet to be restored.
+    for (const status of [...tables.snapshotStatus.values()])
+      tables.snapshotStatus.put({ ...status, triedAtMs: Date.now(), failure: undefined });
+  });
 }

@@ -13,6 +13,7 @@ import { Notifier } from './notifications/notifier.ts';
 import { Planner } from './plans/planner.ts';
 import type { WorkerContext } from './run.ts';
 import type { Vault } from './secrets/vault.ts';
+import { Snapshots } from './snapshots/snapshots.ts';
 import { startVolumeWorkers, type VolumeWorkers } from './volumes/start.ts';
 
 export interface WorkerOptions {
@@ -38,6 +39,7 @@ export interface Workers extends VolumeWorkers {
   usage: UsageReader;
   updates: UpdateChecker;
   notifier: Notifier;
+  snapshots: Snapshots;
   metrics(): Promise<MetricsExporter>;
   takeBackup(): Promise<Buffer>;
 }
@@ -63,6 +65,7 @@ export async function startWorkers(context: WorkerContext, options: WorkerOption
     usage: new UsageReader(context),
     updates: new UpdateChecker({ ...context, ...options, registries }),
     notifier: new Notifier({ ...context, folder, vault }),
+    snapshots: new Snapshots({ ...context, ...volumes, inventory, imageStore, folder, vault, takeBackup: take }),
     metrics() {
       exporter ??= import('./metrics/exporter.ts').then(({ MetricsExporter }) => new MetricsExporter(context.loop));
       return exporter;

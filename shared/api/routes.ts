@@ -39,6 +39,7 @@ import {
   TokenView,
 } from './schemas.ts';
 import { LocateRequest, Location, ObjectChange, ObjectRequest, ObjectView } from './secrets.ts';
+import { SnapshotList, SnapshotRestoreRequest, SnapshotRun, SnapshotSetup, SnapshotSetupRequest } from './snapshots.ts';
 import { Deployed, OutdatedImage, StackView } from './stacks.ts';
 import { MoveRequest, MoveView, UnpinRequest, VolumeChange, VolumeRequest, VolumeView } from './volumes.ts';
 
@@ -462,6 +463,39 @@ export const ROUTES = {
     access: 'read',
     params: ById,
     answer: MoveView,
+  },
+  'PUT /v1/snapshots/setup': {
+    summary: 'Turn snapshots on, or change their repository or schedule',
+    access: 'admin',
+    body: SnapshotSetupRequest,
+    answer: SnapshotSetup,
+  },
+  'DELETE /v1/snapshots/setup': { summary: 'Turn snapshots off', access: 'admin', answer: SnapshotSetup },
+  'GET /v1/snapshots': {
+    summary: "List the snapshots, each service's newest, and what is not covered",
+    access: 'read',
+    query: z.object({ of: z.string().optional() }),
+    answer: SnapshotList,
+  },
+  'POST /v1/snapshots': {
+    summary: 'Begin a snapshot of a stack, a service or everything',
+    access: 'admin',
+    body: z.strictObject({ of: z.string().optional() }),
+    answer: SnapshotRun,
+  },
+  'POST /v1/snapshots/check': { summary: 'Begin to read the repository back', access: 'admin', answer: SnapshotRun },
+  'POST /v1/snapshots/restore': {
+    summary: "Begin to put a snapshot's data back",
+    access: 'admin',
+    query: ForceQuery,
+    body: SnapshotRestoreRequest,
+    answer: SnapshotRun,
+  },
+  'GET /v1/snapshot-runs/:id': {
+    summary: 'Tell how a snapshot, check or restore stands, or how it ended',
+    access: 'read',
+    params: ById,
+    answer: SnapshotRun,
   },
   'PUT /v1/node/volume-transfers/:id': {
     summary: 'Send a volume, as the source of a move',

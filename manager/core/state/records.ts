@@ -7,6 +7,7 @@ import type { NetworkGrant, NetworkRecords } from './network.ts';
 import type { NotificationRecords } from './notifications.ts';
 import type { PinRecords } from './pins.ts';
 import type { FileRecords } from './secrets.ts';
+import type { SnapshotRecords } from './snapshots.ts';
 import type { VolumeRecords } from './volumes.ts';
 
 // The records that the manager stores. Their fields are the stored format, so they can't be renamed.
@@ -309,7 +310,8 @@ export interface Records
     PinRecords,
     VolumeRecords,
     NetworkRecords,
-    NotificationRecords {
+    NotificationRecords,
+    SnapshotRecords {
   cluster: Cluster;
   spec: Spec;
   node: Node;

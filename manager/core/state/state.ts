@@ -8,6 +8,7 @@ import { isPerNode, isStopping, isWanted } from './queries.ts';
 import type { Change, Cluster, Kind, Node, Presence, Revision, Service, Spec, Task } from './records.ts';
 import { FileState } from './secrets.ts';
 import { SlotIndexes } from './slot-index.ts';
+import { SnapshotState } from './snapshots.ts';
 import type { Step, StuckStep } from './stuck.ts';
 import { MultiMap, Table } from './table.ts';
 import { VolumeState } from './volumes.ts';
@@ -64,6 +65,7 @@ export class State {
   readonly images = new ImageState(this.journal);
   readonly notifications = new NotificationState(this.journal);
   readonly pins = new PinState(this.journal);
+  readonly snapshots = new SnapshotState(this.journal);
   readonly volumes = new VolumeState(this.journal);
   readonly network = new NetworkState(this.journal, this.nodeIndex);
 
@@ -85,6 +87,7 @@ export class State {
     ...this.volumes.tables,
     ...this.network.tables,
     ...this.notifications.tables,
+    ...this.snapshots.tables,
   };
 
   readonly nodesByName = new Map<string, Node>();

@@ -23,6 +23,11 @@ const ARCHIVE = /^([0-9a-f]{64})\.tar$/;
 
 type Parts = Omit<WorkerContext, 'dispatcher'> & { folder: string };
 
+/** Where an image is stored, given the manager's folder. */
+export function imagePathOf(folder: string, id: string): string {
+  return join(folder, 'images', `${id.replace('sha256:', '')}.tar`);
+}
+
 /**
  * The images that were shipped to the manager for its nodes, in one file each. An image is kept while any record names
  * it.
@@ -181,7 +186,7 @@ export class ImageStore {
   }
 
   private pathOf(id: string): string {
-    return join(this.folder, `${id.replace('sha256:', '')}.tar`);
+    return imagePathOf(this.parts.folder, id);
   }
 }
 
