@@ -32,7 +32,18 @@ export interface Notification {
   /** The same in every attempt, so that a receiver can drop a repeat. */
   id: string;
   time: string;
-  kind: 'node' | 'service' | 'update' | 'job' | 'backup' | 'disk' | 'image' | 'test';
+  kind:
+    | 'node'
+    | 'service'
+    | 'update'
+    | 'job'
+    | 'backup'
+    | 'snapshot'
+    | 'standby'
+    | 'failover'
+    | 'disk'
+    | 'image'
+    | 'test';
   status: 'firing' | 'resolved' | 'info';
   /** The names of the nodes, services or images that it is about. */
   subjects: string[];

@@ -6,9 +6,10 @@ import { someNames } from '../../../shared/util/text.ts';
 import { incidentKey, messageKey } from '../state/notifications.ts';
 import { groupBy } from '../state/table.ts';
 import type { Transaction } from '../state/transaction.ts';
-import type { Disks, Problem } from './problems.ts';
+import type { Disks } from './problems.ts';
 import { findProblems } from './problems.ts';
-import { recoveryOf, UNTOLD } from './recoveries.ts';
+import { recoveryOf } from './recoveries.ts';
+import { type Problem, UNTOLD } from './wording.ts';
 
 /** For one channel. Beyond this, its oldest messages are dropped. */
 export const MAX_QUEUED_MESSAGES = 200;
@@ -21,6 +22,9 @@ const PLURALS: Record<Notification['kind'], [firing: string, resolved: string]> 
   job: ['jobs failed', 'jobs have no problem any more'],
   disk: ['disks are nearly full', 'disks have room again'],
   image: ['services have newer images', ''],
+  snapshot: ['snapshots have problems', 'snapshots have no problem any more'],
+  standby: ['standbys have problems', 'standbys have no problem any more'],
+  failover: ['services fail over', ''],
   backup: ['', ''],
   test: ['', ''],
 };
@@ -38,7 +42,7 @@ function messageFor(tx: Transaction, status: Notification['status'], [first, ...
       id: tx.random.id(),
       time: new Date(tx.nowMs).toISOString(),
       kind,
-      status: kind === 'image' ? 'info' : status,
+      status: kind === 'image' || kind === 'failover' ? 'info' : status,
       subjects: all.slice(0, 100).map(({ subject }) => subject),
       title: rest.length === 0 ? first.title : `${all.length} ${PLURALS[kind][status === 'firing' ? 0 : 1]}`,
       message: rest.length === 0 ? first.lines.join('\n') : [...details, ...others].join('\n\n'),

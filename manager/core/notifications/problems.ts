@@ -9,14 +9,15 @@ import { formatBytes } from '../../../shared/util/quantity.ts';
 import { someNames } from '../../../shared/util/text.ts';
 import { newerImageOf } from '../images/outdated.ts';
 import { nodeNameOf } from '../state/find.ts';
-import type { Incident } from '../state/notifications.ts';
 import { isLost, isStuck, isWanted, remainingMs, stoppedReason } from '../state/queries.ts';
 import type { Node, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { groupBy } from '../state/table.ts';
 import { causeIn } from '../state/tasks.ts';
 import { Reasons, updateMessage } from '../views/reasons.ts';
+import { copyProblems } from './copies.ts';
 import { explainedByNodes, servicesOn } from './fallout.ts';
+import { next, type Problem, sentence } from './wording.ts';
 
 /** By then a lost node's tasks have been replaced, so that the message can say which still wait. */
 const NODE_DOWN_MS = 8000;
@@ -32,14 +33,6 @@ export const STEADY_MS = 20_000;
 /** Where a disk's problem begins, and where it ends. A large disk with room left has none. */
 export const DISK = { fullAt: 0.9, freeAt: 0.85, enoughBytes: 50 * 2 ** 30 };
 
-export interface Problem extends Pick<Incident, 'kind' | 'subject' | 'facts'> {
-  title: string;
-  /** The cause, and then what to type next. */
-  lines: string[];
-  /** A lost node can't be its cause. */
-  isOwn?: boolean;
-}
-
 /** The latest reading of each disk, by a subject such as `/var/lib/docker on n1`. */
 export type Disks = ReadonlyMap<string, Omit<DiskUsage, 'path'>>;
 
@@ -47,10 +40,6 @@ type Words = Pick<Problem, 'title' | 'lines' | 'facts' | 'isOwn'>;
 
 /** A service that has been pending is told of again when it begins to fail too. */
 const FAILING = ['failing'];
-
-const next = (command: string): string => `Next: ${command}`;
-
-const sentence = (text: string): string => `${text.charAt(0).toUpperCase()}${text.slice(1).replace(/\.$/, '')}.`;
 
 /** A drained node is down for maintenance, which its owner knows. */
 function nodeProblem(state: State, node: Node, nowMs: number): Problem[] {
@@ -226,6 +215,7 @@ export function findProblems(state: State, disks: Disks, nowMs: number): Problem
       ),
     ),
     ...services.flatMap((service) => imageProblem(state, service)),
+    ...copyProblems(state, nowMs),
     ...[...disks].flatMap(([subject, disk]): Problem[] => {
       const lines = [
         `${formatBytes(disk.freeBytes)} of ${formatBytes(disk.usedBytes + disk.freeBytes)} are left.`,

@@ -5,12 +5,11 @@ import type { Incident } from '../state/notifications.ts';
 import { isAnswering, isPerNode, isWanted, remainingMs, stoppedReason } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { copyRecoveryOf } from './copies.ts';
 import { isUp } from './fallout.ts';
 import type { Disks } from './problems.ts';
 import { DISK, isFull, STEADY_MS } from './problems.ts';
-
-/** The title of a recovery that needs no message. */
-export const UNTOLD = '';
+import { UNTOLD } from './wording.ts';
 
 function isWell(state: State, service: Service, nowMs: number): boolean {
   // A global service's task on a lost node is that node's problem.
@@ -22,7 +21,9 @@ function isWell(state: State, service: Service, nowMs: number): boolean {
 }
 
 /** For an incident whose problem is no longer found: the title of its recovery, or undefined if it isn't over yet. */
-export function recoveryOf(state: State, { kind, subject }: Incident, disks: Disks, nowMs: number): string | undefined {
+export function recoveryOf(state: State, incident: Incident, disks: Disks, nowMs: number): string | undefined {
+  const { kind, subject } = incident;
+  if (['snapshot', 'standby', 'failover'].includes(kind)) return copyRecoveryOf(state, incident, nowMs);
   if (kind === 'backup') return 'Backups work again';
   if (kind === 'disk') {
     const disk = disks.get(subject);

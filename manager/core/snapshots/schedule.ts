@@ -52,9 +52,13 @@ export function dueMs(state: State, status: SnapshotStatus, nowMs: number): numb
   return Math.min(scheduledMs(state, status), retryMs);
 }
 
+export function isOverdue(state: State, status: SnapshotStatus, nowMs: number): boolean {
+  return nowMs - scheduledMs(state, status) > OVERDUE_MS;
+}
+
 export function problemOf(state: State, status: SnapshotStatus, nowMs: number): string | undefined {
-  const lateMs = nowMs - scheduledMs(state, status);
-  return status.failure?.error ?? (lateMs > OVERDUE_MS ? `it is overdue by ${formatDuration(lateMs)}` : undefined);
+  if (status.failure || !isOverdue(state, status, nowMs)) return status.failure?.error;
+  return `it was due ${formatDuration(nowMs - scheduledMs(state, status))} ago`;
 }
 
 /** The subjects that lack a status or no longer need theirs. */

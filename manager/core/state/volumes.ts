@@ -85,8 +85,13 @@ export interface Standby {
   copy?: { asOfMs: number; pausedMs: number; sentBytes: number; sources: Source[]; isLeased: boolean } | undefined;
   /** Why the latest attempt at a copy or a failover failed, or what else the user should know. */
   problem?: string | undefined;
+  /** Since when it has had one problem or another. */
+  problemSinceMs?: number | undefined;
   sinceMs: number;
 }
+
+/** How a standby's problem begins if an automatic failover was refused. */
+export const NOT_FAILED_OVER = 'it has not failed over: ';
 
 /** A standby's staging area that its node has yet to remove. */
 export interface StaleArea {

@@ -25,10 +25,11 @@ export class MetricsExporter {
   /** The gauges are made anew each time, so what has left the cluster leaves no series behind. */
   async scrape(usage: NodeUsage[], tasks: TaskStats[]): Promise<{ contentType: string; text: string }> {
     const registry = Registry.merge([this.timings]);
-    await this.loop.read((state) => {
+    await this.loop.read((state, nowMs) => {
       for (const { name, help, labelNames, samples } of GAUGES) {
         const gauge = new Gauge({ name, help, labelNames, registers: [registry] });
-        for (const [labels, value] of samples({ state, usage })) if (value !== undefined) gauge.inc(labels, value);
+        for (const [labels, value] of samples({ state, usage, nowMs }))
+          if (value !== undefined) gauge.inc(labels, value);
       }
     });
     for (const { name, help, field } of TASK_METRICS) {

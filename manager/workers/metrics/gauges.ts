@@ -1,20 +1,25 @@
 // The table of the gauges that `/metrics` exports.
+import type { StandbyView } from '../../../shared/api/volumes.ts';
 import type { Device } from '../../../shared/model/node.ts';
 import { isFinal } from '../../../shared/model/task-state.ts';
 import type { DeviceUsage, NodeUsage, TaskUsage } from '../../../shared/protocol/usage.ts';
 import { VERSION } from '../../../shared/util/version.ts';
 import { newerImageOf } from '../../core/images/outdated.ts';
 import { memoryOf } from '../../core/scheduler/device-matching.ts';
+import { isOverdue } from '../../core/snapshots/schedule.ts';
 import { type Claims, deviceClaims, MEMORY_BYTES, MICRO_CPUS, TASKS } from '../../core/state/claims.ts';
 import { holdsRoom, isStopped, isWanted } from '../../core/state/queries.ts';
 import type { Node, Service } from '../../core/state/records.ts';
+import { CLUSTER_STATE, type SnapshotStatus } from '../../core/state/snapshots.ts';
 import type { State } from '../../core/state/state.ts';
 import { isServing, Reasons } from '../../core/views/reasons.ts';
 import { desiredSlots } from '../../core/views/slots.ts';
+import { standbyView } from '../../core/views/standbys.ts';
 
 interface Observed {
   state: State;
   usage: NodeUsage[];
+  nowMs: number;
 }
 
 /** Samples with the same labels add up. A sample with no value is left out, since unknown is not zero. */
@@ -62,6 +67,34 @@ function ofService(name: string, help: string, read: (service: Service, state: S
     for (const each of state.services.values())
       yield [{ stack: each.stack, service: each.name, mode: each.mode }, read(each, state)];
   });
+}
+
+/** The cluster's own state has a sample with an empty `stack` and `service`. */
+function ofSnapshot(
+  name: string,
+  help: string,
+  read: (status: SnapshotStatus, observed: Observed) => Sample[1],
+): GaugeRow {
+  return gauge(`snapshot_${name}`, help, ['stack', 'service'], function* (observed) {
+    for (const status of observed.state.snapshots.tables.snapshotStatus.values()) {
+      const service = observed.state.services.get(status.subject);
+      if (service || status.subject === CLUSTER_STATE)
+        yield [{ stack: service?.stack ?? '', service: service?.name ?? '' }, read(status, observed)];
+    }
+  });
+}
+
+function ofStandby(name: string, help: string, read: (view: StandbyView) => Sample[1]): GaugeRow {
+  return gauge(`standby_${name}`, help, ['stack', 'service'], function* ({ state, nowMs }) {
+    for (const service of state.servicesWithStandby.values()) {
+      const view = standbyView(state, service, nowMs);
+      if (view) yield [{ stack: service.stack, service: service.name }, read(view)];
+    }
+  });
+}
+
+function seconds(ms: number | null | undefined): number | undefined {
+  return typeof ms === 'number' ? ms / 1000 : undefined;
 }
 
 function* nodeInfo({ state }: Observed): Iterable<Sample> {
@@ -148,6 +181,24 @@ export const GAUGES: GaugeRow[] = [
     [...OF_SERVICE, 'reason'],
     pendingTasks,
   ),
+
+  ofSnapshot('age_seconds', 'The age of its newest snapshot', ({ last }, { nowMs }) =>
+    seconds(last && nowMs - last.atMs),
+  ),
+  ofSnapshot('failed', 'The latest attempt failed', ({ failure }) => Number(failure !== undefined)),
+  ofSnapshot('overdue', 'Its snapshot is long past due', (status, { state, nowMs }) =>
+    Number(isOverdue(state, status, nowMs)),
+  ),
+  ofSnapshot('bytes', 'The size of the data in its newest snapshot', ({ last }) => last?.bytes),
+  ofSnapshot('pause_seconds', 'How long its newest snapshot paused it', ({ last }) => seconds(last?.pausedMs)),
+  gauge('snapshot_check_failed', 'The latest check of the repository failed', [], ({ state: { snapshots } }) => [
+    [{}, snapshots.settings && Number(snapshots.settings.checkError !== undefined)],
+  ]),
+
+  ofStandby('lag_seconds', "The age of its standby's last whole copy", ({ lagMs }) => seconds(lagMs)),
+  ofStandby('max_lag_seconds', 'Its max_lag', ({ maxLagMs }) => seconds(maxLagMs)),
+  ofStandby('pause_seconds', 'How long the last copy paused it', ({ pausedMs }) => seconds(pausedMs)),
+  ofStandby('problem', 'Its standby has a problem', ({ problem }) => Number(problem !== null)),
 ];
 
 function ofTask(name: string, help: string, field: Exclude<keyof TaskUsage, 'task'>) {

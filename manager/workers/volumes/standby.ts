@@ -23,7 +23,7 @@ import { holdsRoom, isAnswering, isStopped, isWanted } from '../../core/state/qu
 import type { Service } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import type { Transaction } from '../../core/state/transaction.ts';
-import type { Standby } from '../../core/state/volumes.ts';
+import { NOT_FAILED_OVER, type Standby } from '../../core/state/volumes.ts';
 import { sourcesOf } from '../../core/storage/data-sets.ts';
 import { runWorker, type WorkerContext } from '../run.ts';
 import type { Leases } from './leases.ts';
@@ -214,7 +214,7 @@ export class StandbyWorker {
       );
     } catch (error) {
       round.failoverAtMs = Math.max(round.failoverAtMs, clock.monotonicMs() + TICK_MS);
-      this.noteProblem(standby, `it has not failed over: ${messageOf(error)}`);
+      this.noteProblem(standby, NOT_FAILED_OVER + messageOf(error));
     } finally {
       round.isFailingOver = false;
     }

@@ -35,10 +35,12 @@ function needsLease(state: State, { service, nodeId }: Standby): boolean {
   return node !== undefined && (node.role !== 'manager' || state.services.get(service)?.standby?.failover === 'auto');
 }
 
-export function putStandby({ state }: Transaction, standby: Standby): void {
+export function putStandby({ state, nowMs }: Transaction, standby: Standby): void {
   const isLeased = needsLease(state, standby);
   const copy = standby.copy && { ...standby.copy, isLeased: standby.copy.isLeased && isLeased };
-  const [{ standby: table }, next] = [state.volumes.tables, { ...standby, isLeased, copy }];
+  const { standby: table } = state.volumes.tables;
+  const problemSinceMs = standby.problem ? (table.get(standby.service)?.problemSinceMs ?? nowMs) : undefined;
+  const next = { ...standby, isLeased, copy, problemSinceMs };
   if (!sameContent(next, table.get(standby.service))) table.put(next);
 }
 
