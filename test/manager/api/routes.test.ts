@@ -1,14 +1,19 @@
 import { subscribe } from 'node:diagnostics_channel';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
+import { Readable } from 'node:stream';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { FailedLogins } from '../../../manager/api/guard/failed-logins.ts';
 import { SOCKETS } from '../../../manager/api/sockets.ts';
+import { tagsOfPart } from '../../../manager/core/snapshots/sets.ts';
+import { Restic } from '../../../manager/workers/snapshots/restic.ts';
 import { newSecret } from '../../../shared/api/token.ts';
 import { ToCommand } from '../../../shared/protocol/exec.ts';
 import { AgentMessage } from '../../../shared/protocol/messages.ts';
 import { eventually, untilPasses } from '../../support/eventually.ts';
-import { service, stackOf } from '../world.ts';
+import { part } from '../core/snapshots/support.ts';
+import { tempDir } from '../running.ts';
+import { service, stackOf, volume } from '../world.ts';
 import { CANARY, clusterWithSecrets, PRIVATE_IMAGE, secretStack } from './support.ts';
 
 const served = new Set();
@@ -35,6 +40,8 @@ function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } 
   const whereabouts = { system: 's', directory: '/', inode: '1' };
   const deployIdle = (command) =>
     manager.admin.call('PUT', '/v1/stacks/x', stackOf({ x: service({ replicas: 0, command }) }, 'x'));
+  const repository = { repository: tempDir(), password: `${CANARY}-restic`, environment: {} };
+  const run = { id: 'x' };
   return {
     'GET /v1/cluster': { for: READ },
     'GET /v1/openapi.json': { for: READ },
@@ -62,6 +69,7 @@ function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } 
     'GET /v1/secrets': { for: READ },
     'GET /v1/configs': { for: READ },
     'GET /v1/volumes': { for: READ, path: '/v1/volumes?all=true' },
+    'GET /v1/volume-moves': { for: READ },
     'GET /v1/volume-moves/:id': { for: READ, path: `/v1/volume-moves/${moveId}` },
     'GET /v1/networks': { for: READ },
     'GET /v1/addresses': { for: READ },
@@ -88,6 +96,8 @@ function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } 
     },
     'PUT /v1/node/volume-transfers/:id': { for: NODE, path: transfer, body: Buffer.from('tar') },
     'GET /v1/node/volume-transfers/:id': { for: ['receiver'], path: transfer },
+
+    'PUT /v1/node/leases/:id': { for: [...NODE, 'otherNode'], body: { isRunning: true } },
 
     'GET /v1/tokens': { for: ADMIN },
     'POST /v1/plan': { for: ADMIN, body: secretStack(2, image.id) },
@@ -180,6 +190,46 @@ function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } 
     'POST /v1/stop': { for: ADMIN, body: { names: ['x'] }, leaves: 'service.stopped' },
     'POST /v1/start': { for: ADMIN, body: { names: ['x'] }, leaves: 'service.started' },
     'DELETE /v1/stacks/:name': { for: ADMIN, leaves: 'service.removed' },
+    'POST /v1/nodes/:name/empty': { for: ADMIN, path: '/v1/nodes/n3/empty', leaves: 'node.drain' },
+    'PUT /v1/snapshots/setup': { for: ADMIN, body: repository, leaves: 'snapshot.set-up' },
+    'GET /v1/snapshots': { for: READ },
+    'GET /v1/snapshot-runs/:id': {
+      for: READ,
+      async before() {
+        Object.assign(run, await manager.admin.call('POST', '/v1/snapshots', {}));
+        await eventually(() => parts.snapshots.runOf(run.id).state !== 'running');
+      },
+      path: () => `/v1/snapshot-runs/${run.id}`,
+    },
+    'POST /v1/snapshots/restore': {
+      for: ADMIN,
+      async before() {
+        const db = service({ mounts: [volume('data')], own: { standby: {} } });
+        await manager.admin.call('PUT', '/v1/stacks/y', stackOf({ db }, 'y'));
+        const heading = { cluster: 'c', id: 'aa', number: 1, node: 'n1', atMs: 0, pausedMs: 0, images: [] };
+        const upload = { file: 'data.tar', host: 'n1', tags: tagsOfPart(heading, 1, part('data', ['y_db'])) };
+        await new Restic(repository).save({ ...upload, stream: Readable.from('tar') }, new AbortController().signal);
+      },
+      body: { of: 'y' },
+      leaves: 'snapshot.restoring',
+    },
+    'POST /v1/snapshots': { for: ADMIN, body: {}, leaves: 'snapshot.requested' },
+    'POST /v1/snapshots/check': { for: ADMIN, leaves: 'snapshot.check-requested' },
+    'DELETE /v1/snapshots/setup': { for: ADMIN, leaves: 'snapshot.disabled' },
+    'POST /v1/services/:name/failover': {
+      for: ADMIN,
+      async before({ agents }) {
+        const [{ id, node }] = await manager.admin.call('GET', '/v1/tasks?of=y');
+        agents[node].send({ type: 'reports', reports: [{ id, state: 'running', up: true, containerId: 'c' }] });
+        await eventually(() => parts.state.volumes.standbyOf('y_db')?.nodeId);
+        const copy = { asOfMs: Date.now(), pausedMs: 0, sentBytes: 0, sources: [{ name: 'data', bytes: 0 }] };
+        await parts.loop.submit(({ state: { volumes } }) =>
+          volumes.tables.standby.put({ ...volumes.standbyOf('y_db'), copy }),
+        );
+      },
+      path: '/v1/services/y_db/failover?force=true',
+      leaves: 'standby.failover',
+    },
     'POST /v1/tokens': { for: ADMIN, body: { kind: 'read', name: 'x' }, leaves: 'token.created' },
     'DELETE /v1/tokens/:name': { for: ADMIN, leaves: 'token.revoked' },
     'POST /v1/join': { for: ['agent'], body: { name: 'x', labels: {}, secret: newSecret() }, leaves: 'node.joined' },
@@ -215,7 +265,11 @@ async function walk() {
   const routes = Object.entries(routesOf(world, hook, await world.beginTransfer())).map(([name, route]) => {
     const [method, url] = name.split(' ');
     const { path = url.replaceAll(/:\w+/g, 'x'), body } = route;
-    return { ...route, name, call: (role) => world.wire.ask(secrets[role], method, path, body) };
+    return {
+      ...route,
+      name,
+      call: (role) => world.wire.ask(secrets[role], method, typeof path === 'string' ? path : path(), body),
+    };
   });
   const secrets = { ...world.secrets, receiver: world.nodes.n2.secret };
   /** Also as base64, wherever in its three bytes the canary starts. */

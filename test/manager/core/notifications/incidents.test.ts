@@ -1,8 +1,13 @@
 import { describe, expect, test } from 'vitest';
 import { stopServices } from '../../../../manager/core/commands/stacks.ts';
+import { putStandby } from '../../../../manager/core/commands/volumes/standbys.ts';
 import { addChannel, removeChannel } from '../../../../manager/core/notifications/channels.ts';
 import { MAX_QUEUED_MESSAGES, reviewIncidents } from '../../../../manager/core/notifications/incidents.ts';
-import { GiB, on, service, World } from '../../world.ts';
+import { noteAttempt } from '../../../../manager/core/snapshots/schedule.ts';
+import { CLUSTER_STATE } from '../../../../manager/core/state/snapshots.ts';
+import { NOT_FAILED_OVER } from '../../../../manager/core/state/volumes.ts';
+import { GiB, on, service, volume, World } from '../../world.ts';
+import { HOUR, withSnapshots } from '../snapshots/support.ts';
 
 const MINUTE = 60_000;
 
@@ -233,4 +238,48 @@ test("a dead channel's queue is bounded, and goes with the channel", () => {
   const queue = world.state.notifications.queueOf('hook');
   expect([queue.length, queue.at(-1).serial]).toEqual([MAX_QUEUED_MESSAGES, 2 * MAX_QUEUED_MESSAGES]);
   expect(world.do(removeChannel, 'hook').state.notifications.queueOf('hook')).toEqual([]);
+});
+
+describe('a copy of data', () => {
+  const db = (own) => ({ db: service({ mounts: [volume('data')], own }) });
+
+  test('in a snapshot is told of when it is overdue, when it fails, and when it works again', () => {
+    const world = withSnapshots(running(db()));
+    const attempt = (subject, outcome) =>
+      world.run((tx) => noteAttempt(tx, { subject, beganAtMs: tx.nowMs, ...outcome }));
+    const saved = () => ({ saved: { id: 'aa', atMs: world.nowMs, bytes: 1, pausedMs: 0 } });
+    expect(world.wait(8 * HOUR).toldIn(3000)).toEqual([]);
+    attempt(CLUSTER_STATE, saved());
+    expect(world.wait(HOUR).titlesIn(MINUTE)).toEqual(['firing: The snapshot of demo_db is overdue']);
+    attempt('demo_db', { error: 'n1 is full' });
+    expect(world.toldIn(MINUTE)).toEqual([
+      'firing: The snapshot of demo_db failed\nn1 is full.\nIt has no snapshot yet.\nNext: berth snapshot create demo_db',
+    ]);
+    attempt('demo_db', saved());
+    expect(world.titlesIn(MINUTE)).toEqual(['resolved: Snapshots of demo_db work again']);
+  });
+
+  test('on a standby is told of when a problem lasts, when it lags, and when a failover is refused or made', () => {
+    const world = running(db({ standby: { maxLagMs: 10 * MINUTE } }));
+    const change = (more) =>
+      world.run((tx) =>
+        putStandby(tx, { ...tx.state.volumes.standbyOf('demo_db'), nodeId: world.node('n3').id, ...more }),
+      );
+    const copied = () => change({ problem: undefined, copy: { asOfMs: world.nowMs, sources: [] } });
+    const RECOVERED = ['resolved: The standby of demo_db is up to date again'];
+    copied();
+    change({ problem: 'n3 is full' });
+    expect(world.toldIn(4 * MINUTE)).toEqual([]);
+    expect(world.toldIn(2 * MINUTE)).toEqual([expect.stringMatching(/^firing: .* has a problem\nn3 is full/)]);
+    copied();
+    expect(world.titlesIn(9 * MINUTE)).toEqual(RECOVERED);
+    expect(world.titlesIn(2 * MINUTE)).toEqual(['firing: The standby of demo_db is behind']);
+    change({ problem: `${NOT_FAILED_OVER}its copy is too old` });
+    expect(world.titlesIn(3000)).toEqual(['firing: demo_db has not failed over']);
+    copied();
+    world.run((tx) =>
+      tx.emit({ type: 'standby.failover', message: 'x', service: 'demo_db', node: 'n3', actor: 'manager' }),
+    );
+    expect(world.titlesIn(MINUTE)).toEqual(['info: demo_db fails over to n3', ...RECOVERED]);
+  });
 });
