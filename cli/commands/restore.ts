@@ -79,7 +79,7 @@ export function addRestore(program: Command, context: Context): void {
   const command = program
     .command('restore')
     .description(
-      'Restore a cluster from a backup, or from a repository of snapshots\n\nWith the manager stopped, load the backup into an empty data directory or etcd. Then start the manager. If the nodes have changed since the backup, nothing happens to them until you review that with --status and accept it with --confirm.',
+      'Restore a cluster from a backup, or from snapshots\n\nWith the manager stopped, load the backup into an empty data directory or etcd. Then start the manager. If the nodes have changed since the backup, nothing happens to them until you review that with --status and accept it with --confirm.',
     )
     .argument('[file]', 'a file that `berth backup` wrote')
     .option(

@@ -126,7 +126,7 @@ export function addSnapshot(program: Command, context: Context): void {
   const { api, output } = context;
   const group = program
     .command('snapshot')
-    .description("Save every service's data in a restic repository, and bring it back")
+    .description("Save services' data with restic, and bring it back")
     .addHelpText(
       'after',
       examples(
@@ -177,7 +177,7 @@ export function addSnapshot(program: Command, context: Context): void {
 
   group
     .command('ls')
-    .description("List the snapshots, each service's newest, and what is not covered")
+    .description("List the snapshots, their ages, and what is not covered")
     .argument('[stack|service]', 'list only this one')
     .option('-a, --all', 'list every snapshot, and not only the latest 20')
     .addOption(allStacksOption())
@@ -191,7 +191,7 @@ export function addSnapshot(program: Command, context: Context): void {
     });
 
   waits(group.command('check'))
-    .description('Read all of the repository back, and check it against its checksums')
+    .description('Read the repository back, and compare its checksums')
     .addHelpText('after', examples('berth snapshot check'))
     .action(async (flags: WaitFlags) => {
       const begun = await api.call('POST /v1/snapshots/check');

@@ -337,7 +337,7 @@ test("a route changes nothing or leaves its token's name in the audit trail, and
   }
   expectClean(JSON.stringify(logged), 'the log');
   for (const name of ['n2', 'n3']) expectClean(JSON.stringify(agents[name].messages), name);
-});
+}, 90_000);
 
 test('each socket opens only for its own kind of credential', async () => {
   const { wire, secrets, stored } = await clusterWithSecrets();

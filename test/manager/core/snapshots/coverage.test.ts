@@ -11,7 +11,7 @@ const running = (services) => withSnapshots(new World().forceDeploy(services).se
 const allUses = ({ state }) => [...state.services.values()].flatMap((each) => usesOf(state, each));
 
 function setOf(world, name, leftOut = []) {
-  const uses = allUses(world).filter((use) => !leftOut.includes(use.name));
+  const uses = allUses(world).filter((use) => use.nodeId === world.node('n1').id && !leftOut.includes(use.name));
   return planSet(
     world.state,
     uses,
