@@ -197,7 +197,7 @@ function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } 
       for: READ,
       async before() {
         Object.assign(run, await manager.admin.call('POST', '/v1/snapshots', {}));
-        await eventually(() => parts.snapshots.runOf(run.id).state !== 'running');
+        await eventually(async () => (await manager.admin.call('GET', `/v1/snapshot-runs/${run.id}`)).state === 'done');
       },
       path: () => `/v1/snapshot-runs/${run.id}`,
     },
