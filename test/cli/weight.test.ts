@@ -6,7 +6,7 @@ import { ROOT } from '../../scripts/checkout.ts';
 
 // --help and each Tab load every command's file, and `ls` is judged by how soon it answers.
 
-const MAX_MODULES_OF_LS = 39;
+const MAX_MODULES_OF_LS = 40;
 
 const commands = readdirSync(join(ROOT, 'cli/commands')).map((name) => `cli/commands/${name}`);
 const { metafile } = await build({

@@ -22,13 +22,14 @@ export function fixesFor(state: State, affinity: MountAffinity, to = 'NODE'): st
   const isAway = holders.every((node) => node?.status !== 'ready');
   const drained = isAway ? undefined : holders.find((node) => node?.availability === 'drain');
   const failover = (isAway || drained) && failoverHint(state, service);
-  const isWritten = strength === 'pin' || mounted.writes;
+  // Snapshots and drains take only the data that a slot is pinned to.
+  const isPinned = strength === 'pin';
   const ways = [
     failover,
     isAway && mounted.kind === 'volume' && wayBackTo(state, mounted.name),
-    isAway && isWritten && !failover && restoreHint(state, service),
+    isAway && isPinned && !failover && restoreHint(state, service),
     drained &&
-      isWritten &&
+      isPinned &&
       mayStage(drained) &&
       `"berth node drain ${drained.name} --with-data" moves all of the node's data`,
     waysWithoutCopy(state, affinity, to),

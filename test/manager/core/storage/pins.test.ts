@@ -252,7 +252,7 @@ test('a rebalance leaves pinned tasks alone', () => {
 function move(world, name, from, to) {
   const [fromNodeId, toNodeId] = [world.node(from).id, world.node(to).id];
   const { volumeMove, setAside } = world.state.volumes.tables;
-  world.run(() => volumeMove.put({ volume: name, fromNodeId, toNodeId }));
+  world.run(() => volumeMove.put({ volume: name, fromNodeId, toNodeId, services: [] }));
   world.live(2000);
   return () => {
     world.run((tx) => {
