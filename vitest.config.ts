@@ -4,8 +4,12 @@ import { LAB_COUNT } from './test/support/global-setup.ts';
 import { LongestFirst } from './test/support/sequencer.ts';
 
 const ON_ENGINES = ['test/**/*.engine.test.ts', 'test/e2e/**/*.test.ts'];
-/** `npm run test:lts` leaves these out. They are slow, and use nothing of Node but the language. */
-const ON_ONE_NODE = process.env.TEST_LTS ? ['test/scripts/sim/**', 'test/install/vagrant.test.ts'] : [];
+/** Only `npm run test:slow` runs these, since they don't fit in CI's time. */
+const SLOW = ['test/install/install.engine.test.ts', 'test/scripts/bench/scale.engine.test.ts'];
+/** `npm run test:lts` leaves these out. They use nothing of Node but the language. */
+const ON_ONE_NODE = process.env.TEST_LTS
+  ? ['test/scripts/sim/**', 'test/manager/core/**', 'test/install/vagrant.test.ts']
+  : [];
 
 export default defineConfig({
   test: {
@@ -33,7 +37,8 @@ export default defineConfig({
       {
         test: {
           name: 'engines',
-          include: ON_ENGINES,
+          include: process.env.TEST_SLOW ? SLOW : ON_ENGINES,
+          exclude: process.env.TEST_SLOW ? [] : SLOW,
           globalSetup: 'test/support/global-setup.ts',
           // Each file has a lab to itself, since the files cut its hosts off and stop its engines.
           maxWorkers: LAB_COUNT,

@@ -8,7 +8,7 @@ import { clusterEnv, startCluster } from '../lab/cluster.ts';
 import { pushImage, referenceOf } from '../lab/images/push.ts';
 import { BOX_1, HUB, Lab } from '../lab/lab.ts';
 import { install, LAB_PROGRAMS } from '../packages.ts';
-import { main } from '../process.ts';
+import { main, waitFor } from '../process.ts';
 import { median } from './statistics.ts';
 
 const SLOW = { timeoutMs: 900_000 };
@@ -16,24 +16,21 @@ const SLOW = { timeoutMs: 900_000 };
 const SCALE = 50;
 const COPIES = 5;
 const EVERY_S = 10;
-const POLL_MS = 250;
 
 const lab = new Lab(`copies-${process.pid}`);
 const seconds = (ms: number): string => `${(ms / 1000).toFixed(2)} s`;
 const sh = (host: string, script: string): Promise<string> => lab.output(host, ['sh', '-ec', script], SLOW);
-const berth = (...args: string[]): Promise<string> => lab.output(HUB, berthCommand(args), { env: clusterEnv(lab), ...SLOW });
+const berth = (...args: string[]): Promise<string> =>
+  lab.output(HUB, berthCommand(args), { env: clusterEnv(lab), ...SLOW });
 
 async function deploy(stack: string, content: object): Promise<void> {
   await writeFile(lab.path(HUB, 'compose.yaml'), JSON.stringify(content));
   await berth('deploy', '-f', lab.path(HUB, 'compose.yaml'), stack);
 }
 
-async function until<Result>(attempt: () => Promise<Result | undefined | false>): Promise<Result> {
-  for (const endMs = Date.now() + SLOW.timeoutMs; Date.now() < endMs; await sleep(POLL_MS)) {
-    const result = await attempt().catch(() => undefined);
-    if (result) return result;
-  }
-  throw new Error(`gave up waiting for ${attempt}`);
+/** Waits until an attempt gives something. Until then it may fail. */
+function until(attempt: () => Promise<string | boolean>): Promise<unknown> {
+  return waitFor(String(attempt), () => attempt().catch(() => false), SLOW.timeoutMs);
 }
 
 /** From the old container's end until the new one's start. */
@@ -41,7 +38,12 @@ async function downtimeOfMove(from: string, to: string): Promise<number> {
   const since = Date.now() / 1000;
   await berth('volume', 'move', 'quiet_data', to);
   const timeOf = async (host: string, event: string): Promise<number> =>
-    Number(await sh(host, `docker events --since ${since} --until ${Date.now() / 1000} -f event=${event} -f label=berth.task --format '{{.TimeNano}}'`)) / 1e6;
+    Number(
+      await sh(
+        host,
+        `docker events --since ${since} --until ${Date.now() / 1000} -f event=${event} -f label=berth.task --format '{{.TimeNano}}'`,
+      ),
+    ) / 1e6;
   const downMs = (await timeOf(to, 'start')) - (await timeOf(from, 'die'));
   await berth('volume', 'rm', 'quiet_data', '--node', from);
   return downMs;
@@ -49,9 +51,15 @@ async function downtimeOfMove(from: string, to: string): Promise<number> {
 
 async function measureMoves(): Promise<void> {
   const folder = lab.path('n1', 'docker/volumes/quiet_data/_data');
-  await sh('n1', `docker volume create quiet_data; cd ${folder}; head -c 2000000000 /dev/urandom | split -b 2000000; sync -f .`);
+  await sh(
+    'n1',
+    `docker volume create quiet_data; cd ${folder}; head -c 2000000000 /dev/urandom | split -b 2000000; sync -f .`,
+  );
   const command = ['sh', '-c', 'trap exit TERM; sleep 86400 & wait'];
-  await deploy('quiet', { services: { app: { image: BOX_1, command, volumes: ['data:/data'] } }, volumes: { data: {} } });
+  await deploy('quiet', {
+    services: { app: { image: BOX_1, command, volumes: ['data:/data'] } },
+    volumes: { data: {} },
+  });
   console.log(`a quiet 2 GB volume, moved in passes: down for ${seconds(await downtimeOfMove('n1', 'n2'))}`);
   await sh('n3', 'mount --bind /bin/false "$(command -v rsync)"');
   console.log(`the same, as one archive: down for ${seconds(await downtimeOfMove('n2', 'n3'))}`);
@@ -63,9 +71,16 @@ async function measureMoves(): Promise<void> {
 async function measureStandby(fileSystem: 'ext4' | 'xfs'): Promise<void> {
   const folder = `/srv/${fileSystem}`;
   for (const host of ['n1', 'n2'])
-    await sh(host, `mkdir ${folder}; truncate -s 12G ${folder}.img; mkfs.${fileSystem} -q ${folder}.img; mount -o loop ${folder}.img ${folder}`);
+    await sh(
+      host,
+      `mkdir ${folder}; truncate -s 12G ${folder}.img; mkfs.${fileSystem} -q ${folder}.img; mount -o loop ${folder}.img ${folder}`,
+    );
   await sh('n1', `mkdir ${folder}/db`);
-  const db = { image: referenceOf('postgres'), environment: { POSTGRES_PASSWORD: 'bench' }, volumes: [`${folder}/db:/var/lib/postgresql/data`] };
+  const db = {
+    image: referenceOf('postgres'),
+    environment: { POSTGRES_PASSWORD: 'bench' },
+    volumes: [`${folder}/db:/var/lib/postgresql/data`],
+  };
   await deploy(fileSystem, { services: { db } });
   const exec = (host: string, command: string): Promise<string> =>
     sh(host, `docker exec $(docker ps -qf label=berth.service=${fileSystem}_db) ${command} -h 127.0.0.1 -U postgres`);
@@ -73,7 +88,9 @@ async function measureStandby(fileSystem: 'ext4' | 'xfs'): Promise<void> {
   await exec('n1', `pgbench -iq -s ${SCALE}`);
   await exec('n1', 'psql -c CHECKPOINT');
   const load = exec('n1', 'pgbench -n -c 2 -R 200 -T 3600').catch(() => undefined);
-  await deploy(fileSystem, { services: { db: { ...db, 'x-berth': { standby: { every: `${EVERY_S}s`, failover: 'auto' } } } } });
+  await deploy(fileSystem, {
+    services: { db: { ...db, 'x-berth': { standby: { every: `${EVERY_S}s`, failover: 'auto' } } } },
+  });
 
   const copies = new Map<string, NonNullable<ServiceView['standby']>>();
   await until(async () => {
@@ -87,15 +104,21 @@ async function measureStandby(fileSystem: 'ext4' | 'xfs'): Promise<void> {
   const steady = [...copies.values()].slice(2, -1);
   const spread = (values: number[]): string => `${seconds(median(values))}, at most ${seconds(Math.max(...values))}`;
   console.log(`${fileSystem}: pause ${spread(steady.map(({ pausedMs }) => pausedMs ?? 0))}`);
-  console.log(`${fileSystem}: greatest lag, with a copy every ${EVERY_S} s: ${spread(steady.map(({ lagMs }) => lagMs ?? 0))}`);
-  console.log(`${fileSystem}: sent ${(median(steady.map(({ sentBytes }) => sentBytes ?? 0)) / 1e6).toFixed(0)} MB for each copy`);
+  console.log(
+    `${fileSystem}: greatest lag, with a copy every ${EVERY_S} s: ${spread(steady.map(({ lagMs }) => lagMs ?? 0))}`,
+  );
+  console.log(
+    `${fileSystem}: sent ${(median(steady.map(({ sentBytes }) => sentBytes ?? 0)) / 1e6).toFixed(0)} MB for each copy`,
+  );
 
   const cutAtMs = Date.now();
   await lab.cut('n1');
   await until(() => sh('n2', `docker ps -qf label=berth.service=${fileSystem}_db`));
   const startedMs = Date.now() - cutAtMs;
   await until(() => exec('n2', 'psql -Atc "SELECT 1"'));
-  console.log(`${fileSystem}: from the cut, started after ${seconds(startedMs)} and answered after ${seconds(Date.now() - cutAtMs)}`);
+  console.log(
+    `${fileSystem}: from the cut, started after ${seconds(startedMs)} and answered after ${seconds(Date.now() - cutAtMs)}`,
+  );
   await load;
   await lab.heal('n1');
   await berth('rm', fileSystem);
