@@ -3,7 +3,7 @@
 
 import { sameContent } from '../../../../shared/util/canonical.ts';
 import { nodeNameOf } from '../../state/find.ts';
-import { isAnswering } from '../../state/queries.ts';
+import { isAnswering, someOf } from '../../state/queries.ts';
 import type { Change, Service } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
@@ -35,8 +35,13 @@ function needsLease(state: State, { service, nodeId }: Standby): boolean {
   return node !== undefined && (node.role !== 'manager' || state.services.get(service)?.standby?.failover === 'auto');
 }
 
+/** A failover needs the copy, and has to wait for the lease, whatever is deployed meanwhile. */
+function isFailingOver(state: State, { stagingId }: Standby): boolean {
+  return someOf(state.volumes.tables.volumeMove.values(), ({ staged }) => staged?.stagingId === stagingId);
+}
+
 export function putStandby({ state, nowMs }: Transaction, standby: Standby): void {
-  const isLeased = needsLease(state, standby);
+  const isLeased = needsLease(state, standby) || (standby.isLeased && isFailingOver(state, standby));
   const copy = standby.copy && { ...standby.copy, isLeased: standby.copy.isLeased && isLeased };
   const { standby: table } = state.volumes.tables;
   const problemSinceMs = standby.problem ? (table.get(standby.service)?.problemSinceMs ?? nowMs) : undefined;
@@ -100,7 +105,7 @@ function mayBeLastCopy(state: State, { copy, liveNodeId, nodeId }: Standby): boo
 
 export function concernsStandbys(state: State, change: Change): boolean {
   if (state.servicesWithStandby.size + state.volumes.tables.standby.size === 0) return false;
-  return ['service', 'pin', 'node', 'stock'].includes(change.kind);
+  return ['service', 'pin', 'node', 'stock', 'volumeMove'].includes(change.kind);
 }
 
 /** Brings the records in step with the services that ask for a standby, and with where their data is. */
@@ -135,7 +140,7 @@ export function reviewStandbys(tx: Transaction): void {
     else putStandby(tx, standby);
   }
   for (const standby of unclaimed) {
-    if (mayBeLastCopy(state, standby)) continue;
+    if (mayBeLastCopy(state, standby) || isFailingOver(state, standby)) continue;
     discardAreas(tx, standby, [standby.liveNodeId, standby.nodeId]);
     table.delete(standby.service);
   }

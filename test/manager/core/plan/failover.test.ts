@@ -159,8 +159,24 @@ test('removing the service removes the copies, unless they may be the last', () 
 test('a volume that the service only reads is copied for it, and brings its writer under the lease if it has one', () => {
   const mounts = [volume('data'), volume('certs', { readOnly: true })];
   const world = worldWith({ db: db() });
-  world.inventory('n1', { volumes: ['data', 'certs'] }).deploy({ db: db({}, { mounts }) }).settle();
+  world
+    .inventory('n1', { volumes: ['data', 'certs'] })
+    .deploy({ db: db({}, { mounts }) })
+    .settle();
   expect([world.choose(), dataFor(world.state, world.standby()).readOnly]).toEqual(['n2', ['certs']]);
   world.deploy({ renew: service({ image: 'acme', mounts: [volume('certs')] }) }, 'tls').settle();
   expect(world.standby().services).toEqual(['demo_db', 'tls_renew']);
+});
+
+test('a deploy during a failover takes neither its copy nor its lease away', () => {
+  const world = worldWith({ db: db({ failover: 'auto' }) }, ['n1', 'n2']);
+  world.run(({ state }) => state.nodes.put({ ...state.nodesByName.get('n2'), role: 'manager' }));
+  world.copy().beginFailover();
+  world.deploy({ db: db({ failover: 'manual' }) });
+  expect(world.standby().isLeased).toBe(true);
+  world.deploy({ db: service({ mounts: [volume('data')] }) });
+  expect(world.standby().isLeased).toBe(true);
+  expect(world.staleOn()).toEqual([]);
+  world.run((tx) => undoMove(tx, 'move', 'it was cancelled'));
+  expect(world.standby()).toBeUndefined();
 });
