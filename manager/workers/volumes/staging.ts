@@ -59,8 +59,9 @@ export class Staging {
   constructor(parts: WorkerContext) {
     this.parts = parts;
     const { loop, dispatcher, state } = parts;
-    // Only a node with data can have been left with an area by a manager that died.
-    dispatcher.onConnect((nodeId) => state.pins.tables.pin.size > 0 && void this.sweep(nodeId));
+    // A node can have been left with an area only if the cluster has pinned data, or has moved some.
+    const mayHaveAreas = (): boolean => state.pins.tables.pin.size + state.volumes.tables.endedMove.size > 0;
+    dispatcher.onConnect((nodeId) => mayHaveAreas() && void this.sweep(nodeId));
     runWorker(parts, (signal) => {
       this.active = signal;
       signal.addEventListener(
