@@ -44,6 +44,8 @@ export interface StagedMove {
   isSourceLost?: boolean | undefined;
   /** For a failover without its source: the time of the standby's copy. */
   asOfMs?: number | undefined;
+  /** Nobody has confirmed the failover, so it may lose no more than `max_lag`. */
+  isAutomatic?: boolean | undefined;
   /** For a restore: the pins that the slots get, if they lack them. */
   pins?: Omit<Pin, 'nodeId' | 'nodeName'>[] | undefined;
 }

@@ -4,6 +4,7 @@ import { GRANT_LEASES } from '../../../shared/protocol/standby.ts';
 import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import { pause, withDeadline } from '../../../shared/util/wait.ts';
 import type { Move } from '../../core/commands/volumes/moves.ts';
+import { whyNotAutomatic } from '../../core/plan/failover.ts';
 import { mayStage } from '../../core/plan/volume-move.ts';
 import { nodeNameOf } from '../../core/state/find.ts';
 import { someOf } from '../../core/state/queries.ts';
@@ -97,6 +98,18 @@ export class Leases {
         await pause(clock, Math.min(POLL_MS, endMs - clock.monotonicMs()), signal);
       }
     }
+  }
+
+  /**
+   * Why an automatic failover may not go on. Until the standby was told of it, which a manager's death can put off for
+   * long, the service may have run again. No manager has renewed the lease since.
+   */
+  async lateObjectionTo({ services, staged }: Move): Promise<string | undefined> {
+    const { loop } = this.parts;
+    const standby = staged?.isAutomatic && (await loop.read((state) => state.volumes.standbyOf(services[0] ?? '')));
+    if (!standby) return undefined;
+    const { runningMs } = await this.tell(standby.nodeId ?? '', standby.leaseId);
+    return loop.read((state, nowMs) => whyNotAutomatic(state, standby, nowMs - runningMs));
   }
 
   private noteChanges(changes: Change[]): void {

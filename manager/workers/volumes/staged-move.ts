@@ -76,6 +76,8 @@ export async function carryOutStaged(
     if (kind !== 'restore' && !isSourceLost) await pass('stopping', { reads: 'stopped' });
     if (isSourceLost) await leases.awaitEnd(move, progress, signal);
     await whenReady();
+    const objection = await leases.lateObjectionTo(move);
+    if (objection) throw new Hopeless(objection);
     await loop.submit((tx) => advanceMove(tx, id, 'placing'));
   }
   const { to } = await whenReady();

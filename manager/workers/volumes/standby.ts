@@ -20,7 +20,7 @@ import {
 } from '../../core/plan/failover.ts';
 import { findService, nodeNameOf } from '../../core/state/find.ts';
 import { holdsRoom, isAnswering, isStopped, isWanted } from '../../core/state/queries.ts';
-import type { Service } from '../../core/state/records.ts';
+import type { Service, Task } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import type { Transaction } from '../../core/state/transaction.ts';
 import { NOT_FAILED_OVER, type Standby } from '../../core/state/volumes.ts';
@@ -56,6 +56,16 @@ function current(state: State, { service, leaseId, nodeId }: Standby): Standby |
 
 function moveOf(state: State, { services }: Standby): Move | undefined {
   return movesUnderWay(state).find((move) => move.services.some((name) => services.includes(name)));
+}
+
+function tasksOf(state: State, { services }: Standby): Task[] {
+  return services.flatMap((name) => state.tasksOf(name)).filter((task) => isWanted(task) && holdsRoom(task));
+}
+
+/** The data may not exist before a service's first start, and a container of Compose may still be writing to it. */
+function awaitsFirstStart(state: State, standby: Standby): boolean {
+  const tasks = standby.copy ? [] : tasksOf(state, standby);
+  return tasks.length > 0 && tasks.every(({ status }) => status.state === 'assigned' || status.state === 'starting');
 }
 
 /** Enough of a task for a node to fetch the service's image. */
@@ -187,7 +197,8 @@ export class StandbyWorker {
         round.copying?.abort();
       } else if (isAnswering(state, standby.liveNodeId)) {
         const dueMs = Math.min(round.retryAtMs, round.lastBeganMs + (service.standby.everyMs ?? DEFAULT_EVERY_MS));
-        if (!round.copying && nowMs >= dueMs) void this.copyNow(standby, round, signal);
+        if (!round.copying && nowMs >= dueMs && !awaitsFirstStart(state, standby))
+          void this.copyNow(standby, round, signal);
       } else if (service.standby.failover === 'auto' && !isStopped(service) && service.replicas > 0) {
         const isDue =
           !round.isFailingOver && nowMs >= round.failoverAtMs && leases.ownAgesOf(standby).runningMs >= LEASE_MS;
@@ -209,8 +220,9 @@ export class StandbyWorker {
         if (objection) throw new Refusal('conflict', objection);
         return failoverToCopy(state, nowMs, standby.service);
       });
+      const automatic = { ...move, staged: move.staged && { ...move.staged, isAutomatic: true } };
       await loop.submit(
-        (tx) => isAnswering(tx.state, standby.liveNodeId) || this.beginFromCopy(tx, standby, move, 'manager'),
+        (tx) => isAnswering(tx.state, standby.liveNodeId) || this.beginFromCopy(tx, standby, automatic, 'manager'),
       );
     } catch (error) {
       round.failoverAtMs = Math.max(round.failoverAtMs, clock.monotonicMs() + TICK_MS);
@@ -257,20 +269,21 @@ export class StandbyWorker {
   /** Stages the data on its own node, as of one instant, and then sends the standby's node what has changed. */
   private async copy(begun: Standby, round: Round, objection: string | undefined, signal: AbortSignal): Promise<void> {
     const { loop, staging, leases, clock } = this.parts;
-    const { standby, from, to, set, services, isRunning } = await loop.read((state) => {
+    const { standby, from, to, set, services, tasks } = await loop.read((state) => {
       const standby = current(state, begun);
       const [from, to, set] = [state.nodes.get(begun.liveNodeId), state.nodes.get(begun.nodeId), dataFor(state, begun)];
       if (!standby || !from || !to || !set) throw new Error('it has changed meanwhile');
       if (!isAnswering(state, to.id)) throw new Error(`${to.name} is not answering`);
       const services = standby.services.flatMap((name) => state.services.get(name) ?? []);
-      const isRunning = services.some(({ name }) =>
-        state.tasksOf(name).some((task) => isWanted(task) && holdsRoom(task)),
-      );
-      return { standby, from, to, set, services, isRunning };
+      return { standby, from, to, set, services, tasks: tasksOf(state, standby) };
     });
     const { stagingId, leaseId, isLeased } = standby;
     if (isLeased) await leases.agesOf(standby);
     const sources = await staging.measure(from, sourcesOf(set), signal);
+    const [foreign] = sources.flatMap(({ foreignWriters = [] }) => foreignWriters);
+    // With the service down, that container may be the database itself, and a copy that is made under it is torn.
+    if (foreign && !tasks.some(({ status }) => status.up))
+      throw new Error(`the container ${foreign}, which is not Berth's to pause, writes to the data`);
     const target = { stagingId, sources, isStandby: true, replaces: 'old-copy' } as const;
     await staging.ask(to, OPEN_STAGING, target, signal).catch((error: unknown) => {
       const isRefused = error instanceof Refusal && error.code === 'conflict';
@@ -301,8 +314,7 @@ export class StandbyWorker {
     const copy = { asOfMs, pausedMs: Math.round(pausedMs), sentBytes, sources, isLeased };
     if (standby.copy?.isLeased) await record({ copy });
     const { reachesStandby = true } =
-      isLeased && isRunning ? await staging.ask(from, CHECK_LEASE, { id: leaseId }, signal) : {};
-    const [foreign] = sources.flatMap(({ foreignWriters = [] }) => foreignWriters);
+      isLeased && tasks.length > 0 ? await staging.ask(from, CHECK_LEASE, { id: leaseId }, signal) : {};
     const problem =
       objection ??
       (await imageProblem) ??
