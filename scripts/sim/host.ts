@@ -38,6 +38,10 @@ export interface HostPlan extends Hardware {
   name: string;
   labels: Record<string, string>;
   isOld: boolean;
+  /** It joins as the manager's own host does. It still fails apart from the manager. */
+  isManager?: boolean;
+  /** Its volumes then move as archives. */
+  lacksRsync?: boolean;
 }
 
 export interface HostParts {
@@ -47,18 +51,20 @@ export interface HostParts {
   manager: Manager;
   starting(host: Host, container: Container): void;
   changed(host: Host, container: Container): void;
-  /** Left out, with the next: containers mount nothing, and the agent has no code for volumes. */
+  /** Left out, with the next: containers mount nothing, and the agent has no code for volumes and leases. */
   storage?: Storage;
-  openVolumes?(
+  openHooks?(
     host: Host,
     agent: Pick<HostContext, 'state' | 'log'> & { clock: Life },
     member: Membership,
-  ): Promise<TaskHook>;
+  ): Promise<TaskHook[]>;
 }
 
 /** A machine: its hardware, engine, cable and disk, and the production agent, started again whenever it ends. */
 export class Host {
   readonly name: string;
+  readonly plan: HostPlan;
+  readonly address: string;
   readonly engine: FakeEngine;
   readonly cable: Cable;
   /** The name that the agent joins with. */
@@ -69,7 +75,8 @@ export class Host {
   hasConnected = false;
   /** Since when the agent and the engine have both been there without a break. */
   soundSinceMs = 0;
-  private readonly plan: HostPlan;
+  /** Lasts until the next power cut. */
+  boot: Life;
   private readonly parts: HostParts;
   private readonly dice: Dice;
   private readonly files = new Map<string, string>();
@@ -86,6 +93,8 @@ export class Host {
     this.name = plan.name;
     this.nodeName = plan.name;
     this.plan = plan;
+    this.address = `10.0.0.${plan.name.slice(1)}`;
+    this.boot = new Life(time);
     this.parts = parts;
     this.hardware = plan;
     this.isOld = plan.isOld;
@@ -112,8 +121,12 @@ export class Host {
     return Array.from({ length: this.hardware.gpus }, (_, index) => `GPU-${this.name}-${index}`);
   }
 
+  get hasAgent(): boolean {
+    return this.agent !== undefined;
+  }
+
   start(): void {
-    const { journal, manager, time, openVolumes } = this.parts;
+    const { journal, manager, time, openHooks } = this.parts;
     const { nodeName: name, dice } = this;
     this.kill(false);
     const life = new Life(time);
@@ -132,14 +145,15 @@ export class Host {
       else if (life.isAlive) this.downtime.cast(RESTART_MS);
       this.token = TOKEN;
     };
+    const role = this.plan.isManager ? 'manager' : 'worker';
     const own = { state: agentFolder(this.files, life, dice), clock: life, log: logInto(journal, name) };
     runAgent(
       { join: JOIN, name, labels: this.plan.labels },
       {
         ...own,
-        openTaskHooks: async (member) => (openVolumes ? [await openVolumes(this, own, member)] : []),
+        openTaskHooks: async (member) => openHooks?.(this, own, member) ?? [],
         hostname: this.name,
-        postJoin: (_credential, request) => manager.submit((tx) => joinNode(tx, request, this.token)),
+        postJoin: (_credential, request) => manager.submit((tx) => joinNode(tx, request, { ...this.token, role })),
         engine: this.engine.client(life),
         dial: (credential, signal) => this.dial(life, credential, signal),
         probes: { host: { covers: ['cpus', 'memoryBytes', 'devices'], isCheap: true, find: async () => this.probe() } },
@@ -178,6 +192,9 @@ export class Host {
 
   cutPower(forMs: number): void {
     this.kill(true);
+    this.boot.isAlive = false;
+    this.boot = new Life(this.parts.time);
+    this.parts.storage?.losePower();
     // The engine and the agent come back in either order.
     this.loseEngine(forMs + this.dice.between(-500, 1500), 255);
     this.cable.toAgent.cast(forMs);
@@ -225,7 +242,7 @@ export class Host {
     this.parts.manager.accept(secret, socket.peer, isOld ? toOldAgent : (message) => message);
     return {
       address: MANAGER_ADDRESS,
-      localAddress: '10.0.0.1',
+      localAddress: this.address,
       listen(listener) {
         socket.onMessage = listener.message;
         socket.onClose = () => listener.closed('it closed the connection');

@@ -13,15 +13,16 @@ import type { Violation } from '../journal.ts';
 import { Manager } from '../manager.ts';
 import type { Commit } from '../stored.ts';
 import { World } from '../world.ts';
-import { volumeOpener } from './agent.ts';
+import { hookOpener } from './agent.ts';
 import { type ApiClient, openApi } from './api.ts';
+import { Failovers } from './failovers.ts';
 import { databaseOf, LIBRARY, ownerOf } from './files.ts';
+import { LeaseHost } from './leases.ts';
 import { Rows } from './rows.ts';
 import type { DataOperation, DataScenario, Event } from './scenario.ts';
 import { Scope } from './scope.ts';
 import { User } from './user.ts';
 
-/** After any of these operations, a service may rightly stay down until the user acts. */
 const MAY_STRAND = /^(node-rm|unpin|volume-|use-original|restore|copy-store-back|wipe-)/;
 
 /** The cluster of a data scenario. Its agents run the real volume code, and its manager the real routes and workers. */
@@ -30,10 +31,14 @@ export class DataCluster extends World<DataOperation> {
   readonly hosts: Host[];
   /** By host. */
   readonly storages = new Map<string, Storage>();
+  readonly leaseHosts = new Map<string, LeaseHost>();
   /** The volumes and paths that containers have had, and the stack whose data each is. */
   readonly sources = new Map<string, string>();
   readonly rows = new Rows(this);
   readonly scope = new Scope(this.journal);
+  readonly failovers = new Failovers(this);
+  /** Something has happened after which a service may rightly stay down until the user acts. */
+  mayBeStranded = false;
   private readonly user = new User(this);
   private readonly dice: Dice;
   private readonly hasFstab: boolean;
@@ -41,7 +46,6 @@ export class DataCluster extends World<DataOperation> {
   private client: ApiClient | undefined;
   private backup: { entries: Entry[]; atMs: number; commit: number } | undefined;
   private tagMoves = 0;
-  private mayBeStranded = false;
 
   constructor(scenario: DataScenario, keepsStory: boolean) {
     super(scenario.seed, keepsStory);
@@ -61,6 +65,8 @@ export class DataCluster extends World<DataOperation> {
       },
     });
     this.hosts = scenario.hosts.map((plan) => this.hostOf(plan, scenario));
+    for (const host of this.hosts)
+      this.leaseHosts.set(host.name, new LeaseHost(this, host, new Dice(`${scenario.seed} ${host.name} leases`)));
     [...this.storages.values()].at(-1)?.createFolder(LIBRARY).add(0);
   }
 
@@ -74,7 +80,8 @@ export class DataCluster extends World<DataOperation> {
     const { type } = operation;
     // Two more cases may leave a service down. A move doesn't take along a volume that an update is adding. And with no
     // /etc/fstab, a first start may write beneath a mount point.
-    const isMoveInUpdate = type === 'move' && [...this.stored.services.values()].some(({ updating }) => updating);
+    const isMoveInUpdate =
+      (type === 'move' || type === 'empty') && [...this.stored.services.values()].some(({ updating }) => updating);
     this.mayBeStranded ||= MAY_STRAND.test(type) || isMoveInUpdate || (type === 'unmount' && !this.hasFstab);
     switch (operation.type) {
       case 'compose-up':
@@ -86,6 +93,8 @@ export class DataCluster extends World<DataOperation> {
       case 'wipe-cluster':
       case 'wipe-agent':
       case 'unmount':
+      case 'cut-peers':
+      case 'lose-host':
         this.happen(operation);
         break;
       case 'crash-manager':
@@ -111,6 +120,7 @@ export class DataCluster extends World<DataOperation> {
    */
   *faultsAtRest(): Generator<Violation> {
     const { stored, hosts, rows } = this;
+    yield* this.failovers.faultsAtRest();
     if (this.mayBeStranded) return;
     if (this.isMoving()) yield { invariant: 'stuck-update', message: 'a move is still under way' };
     if ([...stored.nodes.values()].some(({ availability }) => availability !== 'active')) return;
@@ -130,11 +140,23 @@ export class DataCluster extends World<DataOperation> {
     }
   }
 
+  /** Whether the user has done nothing that may keep the service from running on any of the hosts. */
+  isUndisturbed(name: string): boolean {
+    const { stored, rows } = this;
+    const service = stored.services.get(name);
+    if (this.mayBeStranded || service?.replicas !== 1 || !service.standby) return false;
+    const isActive = [...stored.nodes.values()].every(({ availability }) => availability === 'active');
+    return isActive && !rows.forced.has(ownerOf(name)) && !rows.replicated.has(service.stack);
+  }
+
   protected committed(commit: Commit): void {
     const { journal } = this;
     this.rows.committed(commit);
     this.scope.committed(commit);
-    for (const { type } of commit.events) if (/^(volume|data|cluster)\./.test(type)) journal.reach(`event: ${type}`);
+    this.failovers.committed(commit);
+    for (const { type } of commit.events)
+      if (/^(volume|data|cluster|standby)\./.test(type)) journal.reach(`event: ${type}`);
+    for (const { staged } of commit.moves) journal.reach(`a move ${staged ? 'in passes' : 'as an archive'} begins`);
     for (const { reason = '' } of commit.tasks.map(({ after }) => after.status))
       if (reason.startsWith(HELD_FOR_DATA))
         journal.reach(
@@ -150,15 +172,22 @@ export class DataCluster extends World<DataOperation> {
     const { time, journal, manager, rows, share } = this;
     const storage = new Storage(plan.name, { time, dice: new Dice(`${seed} ${plan.name} disks`), share, hasFstab });
     this.storages.set(plan.name, storage);
-    const listener = { deleting: rows.deleting.bind(rows, plan.name), filling: rows.filling.bind(rows) };
+    const listener = {
+      deleting: rows.deleting.bind(rows, plan.name),
+      reading: (folder: Folder) => this.writeDuringPass(folder),
+      filling: rows.filling.bind(rows),
+      removing: rows.removing.bind(rows),
+      moving: rows.moving.bind(rows),
+    };
     return new Host(plan, {
       ...{ seed: String(seed), time, journal, manager, storage },
-      openVolumes: volumeOpener(storage, listener, this.api),
+      openHooks: hookOpener(this, storage, listener, new Dice(`${seed} ${plan.name} files`)),
       starting: (host, container) => {
         for (const { source, folder } of container.mounts) {
           this.sources.set(source, ownerOf(container.task.stack));
           journal.tell(() => `${container.view.name} gets ${folder?.name}, with ${folder?.rows.size} rows`);
         }
+        this.failovers.starting(host, container);
         rows.starting(host, container);
       },
       changed: (_host, container) => this.runProgram(container),
@@ -181,6 +210,13 @@ export class DataCluster extends World<DataOperation> {
     };
     const isLate = container.mounts.some(({ source }) => isAnonymous(source)) && dice.chance(0.4);
     if (status === 'running') time.after(dice.between(1, isLate ? 30_000 : 100), write);
+  }
+
+  /** A busy database writes during most passes, unless it is paused. */
+  private writeDuringPass(read: Folder): void {
+    for (const container of this.hosts.flatMap(({ engine }) => engine.running()))
+      if (container.mounts.some(({ folder }) => folder === read) && read.rows.size > 0 && this.dice.chance(0.7))
+        this.rows.write(container);
   }
 
   private happen(event: Event): void {
@@ -227,6 +263,17 @@ export class DataCluster extends World<DataOperation> {
       case 'unmount':
         this.storages.get(event.host)?.unmount(event.mountPoint, event.forMs);
         break;
+      case 'cut-peers':
+        for (const way of event.way === 'both' ? (['toPeers', 'fromPeers'] as const) : [event.way])
+          this.leaseHosts.get(event.host)?.[way].cast(event.forMs);
+        break;
+      case 'lose-host': {
+        const lost = hosts.find(({ engine }) =>
+          engine.running().some(({ task }) => task.service === `${event.stack}_db`),
+        );
+        if (lost) this.perform({ type: 'power-cut', host: lost.name, forMs: this.failovers.losing(lost), afterMs: 0 });
+        break;
+      }
     }
   }
 

@@ -32,11 +32,12 @@ function service(name: string, image: string, revision: number, mounts?: Mount[]
 }
 
 export function databaseOf(project: Project): ServiceSpec {
-  const { place, revision, replicas, order } = project;
+  const { place, revision, replicas, order, standby } = project;
   return {
     ...service('db', place === 'library' ? 'jellyfin' : DATABASE.image, revision, mountsOf(project)),
     ...(replicas === 'global' ? { mode: 'global', replicas: undefined } : { replicas }),
     updateConfig: order && { order },
+    standby: replicas === 1 ? standby : undefined,
   };
 }
 

@@ -1,5 +1,5 @@
 import type { Service } from '../../../manager/core/state/records.ts';
-import { isAnonymous } from '../../../shared/model/storage.ts';
+import { isAnonymous, stagingVolumeOf } from '../../../shared/model/storage.ts';
 import type { ManagerMessage } from '../../../shared/protocol/messages.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import type { Container } from '../fakes/engine.ts';
@@ -139,6 +139,11 @@ export class Rows {
     );
   }
 
+  /** The user has asked for several replicas, or has given the rows up. */
+  mayReplicate(stack: string): boolean {
+    return this.replicated.has(stack) || [...this.permissions].some((each) => each.stack === ownerOf(stack));
+  }
+
   managerStarted(): void {
     this.pendingChanges.clear();
     for (const permission of this.permissions) permission.commit = Math.min(permission.commit, this.commits);
@@ -198,25 +203,60 @@ export class Rows {
     }
   }
 
-  write({ view, mounts }: Container): void {
+  /** One transaction: a row in each of the container's folders. */
+  write({ view, mounts, isFrozen }: Container): void {
+    if (isFrozen?.()) return;
+    const rows: number[] = [];
     for (const { folder, writes } of mounts) {
       if (!folder || !writes) continue;
       if (folder.rows.size === 0) this.firstRowAtMs.set(folder, this.cluster.time.nowMs);
-      folder.add(++this.lastRow);
+      rows.push(++this.lastRow);
+      folder.add(this.lastRow);
       if (this.fates.get(folder) === 'copied')
         this.cluster.journal.violate(
           'data-loss',
           `${view.name} writes to ${folder.name}, whose slot has gone on with a copy`,
         );
     }
+    this.cluster.failovers.written(rows);
   }
 
   deleting(host: string, volume: string, folder: Folder): void {
-    const { journal } = this.cluster;
-    const isNamed = this.condemned.has(`${host} ${volume}`);
-    journal.reach(isNamed ? 'the user removes a volume' : 'an unfinished copy is discarded');
-    if (!isNamed && this.fates.has(folder) && folder.rows.size > 0)
-      journal.violate('data-loss', `${folder.name} is deleted, though a container has had it and no command named it`);
+    const { journal, failovers } = this.cluster;
+    if (this.condemned.has(`${host} ${volume}`)) {
+      journal.reach('the user removes a volume');
+      failovers.removedByUser(folder);
+    } else {
+      journal.reach(`${volume.startsWith(stagingVolumeOf('')) ? 'a staging area' : 'an unfinished copy'} is discarded`);
+      this.removing(folder);
+    }
+  }
+
+  removing(folder: Folder): void {
+    if (this.fates.has(folder) && folder.rows.size > 0)
+      this.cluster.journal.violate(
+        'data-loss',
+        `${folder.name} is deleted, though a container has had it and no command named it`,
+      );
+  }
+
+  /** Rows are about to be renamed into another folder. What is known of them goes along. */
+  moving(from: Folder, to: Folder): void {
+    const { hosts, journal } = this.cluster;
+    journal.tell(() => `${from.rows.size} rows are renamed from ${from.name} to ${to.name}`);
+    for (const { view, mounts } of hosts.flatMap(({ engine }) => engine.running()))
+      if (mounts.some(({ folder, writes }) => writes && (folder === from || folder === to)))
+        journal.violate('data-loss', `${from.name} is renamed to ${to.name} while ${view.name} runs on it`);
+    const fate = this.fates.get(from);
+    if (!fate) {
+      if (to.rows.size > 0) this.filling(to);
+      this.fates.delete(to);
+      return;
+    }
+    journal.reach('an old copy is set aside');
+    this.fates.delete(from);
+    this.fates.set(to, fate);
+    for (const each of [...this.holdings.values(), ...this.permissions]) if (each.folder === from) each.folder = to;
   }
 
   filling(folder: Folder): void {
@@ -229,11 +269,6 @@ export class Rows {
     const service = this.cluster.stored.services.get(name);
     const inFile = service?.spec.container.mounts?.find(({ target }) => target === mount.target);
     return !service || declared(mount) === (inFile && 'source' in inFile ? inFile.source : undefined);
-  }
-
-  /** The user has asked for several replicas, or has given the rows up. */
-  private mayReplicate(stack: string): boolean {
-    return this.replicated.has(stack) || [...this.permissions].some((each) => each.stack === ownerOf(stack));
   }
 
   private wasUnreachable({ host, service }: Holding): boolean {
@@ -276,8 +311,9 @@ export class Rows {
     }
   }
 
-  private checkRows(host: Host, { task, view, owner }: Container, mount: Attachment, folder: Folder): void {
-    const { stored, journal } = this.cluster;
+  private checkRows(host: Host, container: Container, mount: Attachment, folder: Folder): void {
+    const { task, view, owner } = container;
+    const { stored, journal, failovers } = this.cluster;
     const service = stored.services.get(task.service);
     if (isAnonymous(mount.source) && service && hasSeveral(service)) return;
     const key = `${task.service}.${task.slot} ${mount.target}`;
@@ -290,10 +326,14 @@ export class Rows {
     if (before && placedAt < before.placedAt && this.fates.get(folder) === 'given up') return;
     if (before && before.folder !== folder) {
       const isWhole = folder.hasAllOf(before.folder);
-      const excuse = isWhole ? undefined : this.excuseFor(before, host, mount, placement);
+      const excuse =
+        (isWhole ? undefined : this.excuseFor(before, host, mount, placement)) ??
+        (failovers.explains(container, before.folder, folder, before.placedAt)
+          ? "on its standby's last copy"
+          : undefined);
       const missing = `${view.name} starts on ${folder.name}, which lacks rows of ${before.folder.name}`;
       if (!isWhole && !excuse) journal.violate(folder.rows.size > 0 ? 'data-loss' : 'empty-start', missing);
-      const isCopy = isWhole && before.folder.rows.size > 0;
+      const isCopy = !excuse && before.folder.rows.size > 0;
       if (excuse || isCopy) journal.reach(`a slot starts ${excuse ?? 'on a copy of its rows'}`);
       if (!isCopy) this.givenUp.add(before.mount.source);
       this.fates.set(before.folder, isCopy && mount.writes ? 'copied' : 'given up');

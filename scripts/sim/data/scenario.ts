@@ -1,3 +1,4 @@
+import type { StandbyConfig } from '../../../shared/model/copies.ts';
 import type { Availability } from '../../../shared/model/node.ts';
 import { Dice } from '../dice.ts';
 import { DISK, SHARE } from '../fakes/storage.ts';
@@ -19,6 +20,7 @@ export interface Project {
   order?: 'start-first' | undefined;
   /** Its services stay on one node. */
   together?: true | undefined;
+  standby?: StandbyConfig | undefined;
 }
 
 /** With `isForced`, the user repeats the command with `--force` if it is refused for its risks. */
@@ -36,6 +38,8 @@ export type Command =
   | { type: 'cancel-move' | 'unpin' | 'volume-rm' | 'volume-forget'; stack: string; index: number }
   | { type: 'availability'; host: string; availability: Availability }
   | { type: 'node-rm'; host: string }
+  | { type: 'empty'; host: string }
+  | { type: 'failover'; stack: string; isForced: boolean }
   | { type: 'confirm' };
 
 /** What happens to the machines behind Berth's back. */
@@ -44,6 +48,9 @@ export type Event =
   | { type: 'move-tags' | 'backup' | 'stop-leftovers' }
   | { type: 'restore' | 'copy-store-back' | 'wipe-cluster'; forMs: number }
   | { type: 'wipe-agent'; host: string; rejoin: 'replacing' | 'same-name' | 'new-name'; forMs: number }
+  | { type: 'cut-peers'; host: string; way: 'both' | 'toPeers' | 'fromPeers'; forMs: number }
+  /** The host that runs the stack's database loses its power, for longer than any other fault lasts. */
+  | { type: 'lose-host'; stack: string }
   | { type: 'unmount'; host: string; mountPoint: typeof DISK | typeof SHARE; forMs: number };
 
 type Step = Command | Event | Fault;
@@ -59,18 +66,28 @@ export interface DataScenario {
 }
 
 const PLACES: Place[] = ['volume', 'two-volumes', 'anonymous', 'folder', 'disk', 'share', 'library'];
-const MOVABLE: Place[] = ['volume', 'volume', 'two-volumes', 'anonymous'];
+const MOVABLE: Place[] = ['volume', 'volume', 'two-volumes', 'anonymous', 'folder'];
+const WITH_STANDBY: Place[] = [...MOVABLE, 'two-volumes', 'disk'];
 
 export function dataScenarioOf(seed: number): DataScenario {
   const dice = new Dice(`data scenario ${seed}`);
+  const topic = dice.pick(['standbys', 'standbys', 'moves', 'moves', 'anything']);
   const hosts = Array.from({ length: dice.pick([2, 2, 3]) }, (_, index) => ({
     ...{ name: `n${index + 1}`, labels: {} },
     ...{ isOld: false, memoryGib: 8, gpus: 0 },
+    isManager: index === 0 && dice.chance(0.4),
+    lacksRsync: dice.chance(topic === 'standbys' ? 0.03 : 0.25),
   }));
-  const isAboutMoves = dice.chance(0.45);
+  const standby = (): StandbyConfig => ({
+    everyMs: dice.pick([4000, 10_000]),
+    failover: dice.pick(['auto', 'auto', 'manual']),
+    maxLagMs: dice.pick([12_000, undefined]),
+    maxPauseMs: dice.maybe(0.15, [1000]),
+  });
+  const places = { standbys: WITH_STANDBY, moves: MOVABLE, anything: PLACES }[topic];
   const projects = new Map(
     ['a', 'b'].slice(0, dice.pick([1, 1, 2])).map((stack): [string, Project] => {
-      const [place, order] = [dice.pick(isAboutMoves ? MOVABLE : PLACES), dice.maybe(0.15, ['start-first'])];
+      const [place, order] = [dice.pick(places), dice.maybe(0.15, ['start-first'])];
       return [
         stack,
         {
@@ -81,6 +98,7 @@ export function dataScenarioOf(seed: number): DataScenario {
           replicas: 1,
           together: seed % 2 === 0 || undefined,
           order: place === 'share' ? undefined : order,
+          standby: dice.chance(topic === 'standbys' ? 0.85 : 0.05) ? standby() : undefined,
         },
       ];
     }),
@@ -105,6 +123,35 @@ export function dataScenarioOf(seed: number): DataScenario {
   const drain = (name = host()): Step[] =>
     (['drain', 'active'] as const).map((availability) => ({ type: 'availability', host: name, availability }));
   const move = (type: 'move' | 'use-original' = 'move'): Step => ({ type, ...volume(), to: dice.between(0, 1) });
+  const empty = (name = host()): Step[] => [
+    { type: 'empty', host: name },
+    { type: 'availability', host: name, availability: 'active' },
+  ];
+  const failover = (): Step => ({ type: 'failover', stack: stack(), isForced: dice.chance(0.7) });
+  /** Most of these outlast a lease. */
+  const longMs = (): number => dice.pick([8000, 17_000, 24_000, 45_000]) + dice.between(-2000, 2000);
+  const cutPeers = (name = host(), ms = longMs()): Step => ({
+    type: 'cut-peers',
+    host: name,
+    way: dice.pick(['both', 'both', 'toPeers', 'fromPeers']),
+    forMs: ms,
+  });
+  const loss = (name = host(), ms = longMs()): Step[] => {
+    const partition: Step = { type: 'partition', host: name, way: dice.pick(['both', 'both', 'toAgent']), forMs: ms };
+    return dice.pick<Step[]>([
+      [{ type: 'power-cut', host: name, forMs: ms }],
+      [partition],
+      [partition, cutPeers(name, ms)],
+      [cutPeers(name, ms), partition],
+      [{ type: 'end-agent', host: name, how: 'crash', forMs: ms }, cutPeers(name, ms)],
+      [{ type: 'engine', host: name, is: dice.pick(['stopped', 'unreachable']), forMs: ms }],
+    ]);
+  };
+  /** Copies go through the manager, so a host that is cut off from it alone runs on, ever further ahead of its standby. */
+  const lossWhileBehind = (name = host()): (Step & { afterMs?: number })[] => [
+    { type: 'partition', host: name, way: 'both', forMs: 45_000 },
+    { type: 'power-cut', host: name, forMs: longMs(), afterMs: dice.between(5000, 40_000) },
+  ];
   const again = (): Step[] => [...projects.values()].map((each) => up(each));
   const putBack = (): Step[] => [
     { type: dice.pick(['restore', 'copy-store-back']), forMs: dice.pick([500, 500, forMs()]) },
@@ -157,6 +204,7 @@ export function dataScenarioOf(seed: number): DataScenario {
   const ofMoves: typeof makers = [
     () => move(),
     () => move(),
+    () => empty(),
     () => [move(), { type: 'cancel-move', ...volume() }],
     () => [move(), move('use-original')],
     () => [move(), { type: 'volume-rm', ...volume() }, move()],
@@ -168,6 +216,30 @@ export function dataScenarioOf(seed: number): DataScenario {
       ...putBack(),
     ],
   ];
+  /** Anything else, timed to fall within a failover that begins after `waitMs`. */
+  const amidFailover = (waitMs: number): (Step & { afterMs?: number })[] =>
+    [dice.pick([...makers, () => edit({ standby: undefined })])()]
+      .flat()
+      .map((step, index) => (index > 0 ? step : { ...step, afterMs: waitMs + dice.between(0, waitMs / 2 + 2000) }));
+  const ofStandbys: typeof makers = [
+    failover,
+    () => loss(),
+    () => loss(),
+    () => [...loss(), failover()],
+    () => [...loss(), failover()],
+    () => [failover(), ...loss()],
+    () => lossWhileBehind(),
+    () => [...loss(), ...amidFailover(13_000)],
+    () => [...loss(), failover(), ...amidFailover(0)],
+    () => [failover(), ...amidFailover(0)],
+    () => [...(dice.chance(0.5) ? loss() : []), failover(), { type: 'cancel-move', ...volume() }],
+    () => ({ type: 'crash-manager', at: 'once', isSilent: dice.chance(0.3), forMs: longMs() }),
+    () => cutPeers(),
+    () => dice.pick([drain, empty])(),
+    () => move(),
+    () => edit({ standby: dice.chance(0.5) ? standby() : undefined }),
+  ];
+  const ofTopic = { standbys: ofStandbys, moves: ofMoves, anything: [] }[topic];
   // Each seed uses only some kinds, so that those meet each other often.
   const kinds: typeof makers = [drain, ...makers.filter(() => dice.chance(0.35))];
   if (wipesCluster) kinds.push(() => [{ type: 'wipe-cluster', forMs: 500 }, ...again(), { type: 'stop-leftovers' }]);
@@ -178,13 +250,15 @@ export function dataScenarioOf(seed: number): DataScenario {
       ? [{ afterMs: 1000, type: 'compose-up', host: host(), project: compose, forMs: forMs() } as const]
       : []),
     ...again().map((step) => ({ ...step, afterMs: 1500 })),
-    { type: 'backup', afterMs: dice.between(0, 4000) },
+    { type: 'backup', afterMs: dice.between(0, 4000) + (topic === 'standbys' ? 3000 : 0) },
   ];
   const rest = Array.from({ length: dice.between(4, 10) }, () =>
-    dice.pick(isAboutMoves && dice.chance(0.35) ? ofMoves : kinds)(),
+    dice.pick(dice.chance({ standbys: 0.55, moves: 0.35, anything: 0 }[topic]) ? ofTopic : kinds)(),
   )
     .flat()
     .map((step) => ({ afterMs: dice.between(0, dice.pick([300, 2000, 5000, 10_000])), ...step }));
+  if (topic === 'standbys' && dice.chance(0.3))
+    rest.push({ type: 'lose-host', stack: stack(), afterMs: dice.pick([5000, 40_000]) });
   // With no /etc/fstab, a new cluster can't tell a disk that is missing from a folder that has yet to be made.
   const hasFstab = wipesCluster || dice.chance(0.5);
   return JSON.parse(JSON.stringify({ family: 'data', seed, hosts, hasFstab, operations: [...first, ...rest] }));

@@ -94,6 +94,12 @@ export class User {
         if (command.type === 'node-rm') return this.removeNode(params.name);
         return api('PATCH /v1/nodes/:name', { params, body: { availability: command.availability } });
       }
+      case 'empty': {
+        const name = hosts.find((host) => host.name === command.host)?.nodeName ?? command.host;
+        return api('POST /v1/nodes/:name/empty', { params: { name } });
+      }
+      case 'failover':
+        return this.failOver(command);
       case 'confirm':
         return this.confirm();
       default:
@@ -108,6 +114,19 @@ export class User {
     const abandon = (): void => rows.abandon((id) => id === node?.id);
     abandon();
     return api('DELETE /v1/nodes/:name', { params: { name }, query: { force: true } }).finally(abandon);
+  }
+
+  private async failOver({ stack, isForced }: Extract<Command, { type: 'failover' }>): Promise<unknown> {
+    const { api, failovers, journal } = this.cluster;
+    const [route, params] = ['POST /v1/services/:name/failover', { name: `${stack}_db` }];
+    try {
+      return await api(route, { params });
+    } catch (error) {
+      if (!(error instanceof Unconfirmed && isForced)) throw error;
+      journal.tell(() => `forced: ${error.risks.join('; ')}`);
+      failovers.forced.add(stack);
+      return api(route, { params, query: { force: true } });
+    }
   }
 
   /** A user who confirms has been shown which nodes were not heard. */
@@ -125,7 +144,7 @@ export class User {
   private async forVolume(command: Extract<Command, { index: number }>): Promise<unknown> {
     const { rows, hosts, api } = this.cluster;
     const { stack, type } = command;
-    const targets = this.targetsOf(stack).filter(({ folder }) => folder || type === 'unpin');
+    const targets = this.targetsOf(stack).filter(({ folder }) => folder || !type.startsWith('volume-'));
     const target = targets[command.index % targets.length];
     if (!target) return undefined;
     const { host, name, folder } = target;

@@ -20,6 +20,8 @@ interface Listed {
   image: string;
   labels: Labels;
   createdAtMs: number;
+  /** Each start has another. */
+  pid?: number;
   mounts: Attachment[];
 }
 
@@ -41,6 +43,7 @@ function listed({ task, view, labels, createdAtMs, mounts }: Container): Listed 
     image: task.container.image,
     labels,
     createdAtMs,
+    pid: view.status === 'running' ? Number(view.startedAt) : 0,
     mounts,
   };
 }
@@ -131,6 +134,7 @@ export class FakeDockerApi {
     if (this.containers().some(({ mounts }) => mounts.some(({ source }) => source === name)))
       throw new ApiError(409, 'the volume is in use');
     this.listener.deleting(name, found(this.storage.volumes.get(name)).folder);
+    this.storage.removeBelow(mountpointOf(name));
     this.storage.volumes.delete(name);
   }
 
@@ -154,6 +158,7 @@ export class FakeDockerApi {
     return {
       ...{ Id: id, Name: `/${each.name}`, Created: new Date(each.createdAtMs).toISOString(), Image: each.image },
       ...{ Config: { Image: each.image, Labels: each.labels }, HostConfig: {}, Mounts: mountsOf(each) },
+      State: { Pid: each.pid },
     };
   }
 

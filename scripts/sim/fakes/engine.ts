@@ -31,6 +31,8 @@ export interface Container {
   labels: Record<string, string>;
   createdAtMs: number;
   mounts: Attachment[];
+  /** Its program writes nothing while this is true. */
+  isFrozen?: (() => boolean) | undefined;
 }
 
 export interface FakeSession extends EngineSession {
@@ -182,6 +184,7 @@ export class FakeEngine {
     this.storage?.open(container.mounts);
     this.listener.starting(container);
     if (this.running().some((other) => sharesPort(task, other.task))) throw new EngineError('refused', 'port in use');
+    container.isFrozen = undefined;
     const startedAt = String(++this.serial);
     const health = task.container.healthcheck || behaviour === 'unhealthy' ? 'starting' : undefined;
     const ports = portsOf(task).map((published) => ({ target: 80, published, protocol: 'tcp' }));

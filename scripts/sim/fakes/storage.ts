@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto';
 import { type Disk, NO_FILES } from '../../../agent/hooks/volumes/disk.ts';
 import type { FileSystem, FoundPath } from '../../../agent/util/mount-table.ts';
+import { shortVolumeName } from '../../../shared/model/storage.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
 import type { Dice } from '../dice.ts';
 import { type Life, Spell, type Time } from './time.ts';
@@ -9,6 +10,9 @@ export const DISK = '/mnt/disk';
 export const SHARE = '/mnt/nas';
 /** The image that has a `VOLUME`, and where. */
 export const DATABASE = { image: 'postgres', target: '/var/lib/postgresql/data' };
+
+/** The row that a folder has while it is not a whole copy of one instant. It is copied like any other. */
+export const TORN = -1;
 
 const START_TAKES_MS = 600;
 const ROOT: FileSystem = { mountPoint: '/', type: 'ext4', source: '/dev/sda1', root: '/' };
@@ -20,6 +24,8 @@ export class Folder {
   /** For messages, such as `a_data on n1`. */
   readonly name: string;
   readonly inode: string;
+  /** A pass has written to it, and a power cut would lose some of that. */
+  isUnflushed = false;
 
   constructor(name: string, inode: string) {
     this.name = name;
@@ -57,6 +63,8 @@ export const mountpointOf = (volume: string): string => `/var/lib/docker/volumes
 /** One host's volumes and file systems: its root, a second disk, and a share that all hosts mount. */
 export class Storage {
   readonly volumes = new Map<string, Volume>();
+  /** Small files, by path. They are written durably. */
+  readonly texts = new Map<string, string>();
   readonly mounts: Record<typeof DISK | typeof SHARE, FileSystem & { folders: Map<string, Folder>; absence: Spell }>;
   private readonly rootFolders = new Map<string, Folder>();
   private readonly host: string;
@@ -90,7 +98,7 @@ export class Storage {
     const volume = this.volumes.get(name) ?? {
       labels,
       createdAtMs: this.time.nowMs,
-      folder: new Folder(`${name.slice(0, 12)} on ${this.host}`, this.dice.id()),
+      folder: new Folder(`${shortVolumeName(name)} on ${this.host}`, this.dice.id()),
     };
     this.volumes.set(name, volume);
     return volume;
@@ -99,11 +107,52 @@ export class Storage {
   /** Docker makes a folder that is missing, also beneath a mount point that has no disk. */
   createFolder(path: string): Folder {
     const mount = this.mountAt(path);
-    const folders = mount?.folders ?? this.rootFolders;
+    const folders = this.foldersAt(path);
     const where = mount?.mountPoint === SHARE ? 'the share' : `${this.host}'s ${mount ? 'second' : 'first'} disk`;
     const folder = folders.get(path) ?? new Folder(`${path} on ${where}`, this.dice.id());
     folders.set(path, folder);
     return folder;
+  }
+
+  folderAt(path: string): Folder | undefined {
+    const [, volume] = /^\/var\/lib\/docker\/volumes\/([^/]*)\/_data$/.exec(path) ?? [];
+    return volume ? this.volumes.get(volume)?.folder : this.foldersAt(path).get(path);
+  }
+
+  /** Every volume by its name and every folder by its path, also on a disk that is not mounted. */
+  named(): [string, Folder][] {
+    const volumes = [...this.volumes].map(([name, { folder }]): [string, Folder] => [name, folder]);
+    return [...volumes, ...this.rootFolders, ...this.mounts[DISK].folders];
+  }
+
+  /** Gives the folders that were at the path or below it. */
+  removeBelow(path: string): Folder[] {
+    const isBelow = (other: string): boolean => `${other}/`.startsWith(`${path}/`);
+    const folders = this.foldersAt(path);
+    const removed = [...folders].filter(([other]) => isBelow(other));
+    for (const [other] of removed) folders.delete(other);
+    for (const file of this.texts.keys()) if (isBelow(file)) this.texts.delete(file);
+    return removed.map(([, folder]) => folder);
+  }
+
+  rename(from: string, to: string): void {
+    const [folders, folder] = [this.foldersAt(from), this.folderAt(from)];
+    if (!folder || this.folderAt(to)?.rows.size) throw new Error(`${from} can't be renamed to ${to}`);
+    folders.delete(from);
+    folders.set(to, folder);
+  }
+
+  /** Writes out the file system that holds the path. */
+  flush(path: string): void {
+    const volumes = this.mountAt(path) ? [] : [...this.volumes.values()].map(({ folder }) => folder);
+    for (const folder of [...volumes, ...this.foldersAt(path).values()]) folder.isUnflushed = false;
+  }
+
+  losePower(): void {
+    for (const [, folder] of this.named()) {
+      if (folder.isUnflushed && folder.rows.size > 0) folder.add(TORN);
+      folder.isUnflushed = false;
+    }
   }
 
   /** The mounts of a new container, whose volumes are made if they are missing. */
@@ -158,8 +207,7 @@ export class Storage {
     return Object.values(this.mounts).find(({ mountPoint, absence }) => path.startsWith(mountPoint) && !absence.isOn);
   }
 
-  private folderAt(path: string): Folder | undefined {
-    const [, volume] = /^\/var\/lib\/docker\/volumes\/(.*)\/_data$/.exec(path) ?? [];
-    return volume ? this.volumes.get(volume)?.folder : (this.mountAt(path)?.folders ?? this.rootFolders).get(path);
+  private foldersAt(path: string): Map<string, Folder> {
+    return this.mountAt(path)?.folders ?? this.rootFolders;
   }
 }

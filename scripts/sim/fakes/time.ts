@@ -1,3 +1,5 @@
+import crypto from 'node:crypto';
+import { syncBuiltinESMExports } from 'node:module';
 import type { Cancel, Clock } from '../../../shared/util/clock.ts';
 
 const START_MS = Date.UTC(2030, 0, 1);
@@ -122,13 +124,19 @@ export class Spell {
   }
 }
 
-/** For the manager's API, which takes its deadlines from `AbortSignal.timeout`, and a restore's epoch from `Date.now`. */
+/**
+ * For the manager's API, which takes its deadlines from `AbortSignal.timeout`, a restore's epoch from `Date.now`, and the
+ * ids of staging areas and transfers from `randomUUID`.
+ */
 export async function withSimulatedGlobals<Result>(
   time: Time,
   managerClock: () => Clock | undefined,
   work: () => Promise<Result>,
 ): Promise<Result> {
-  const [{ timeout }, { now }] = [AbortSignal, Date];
+  const [{ timeout }, { now }, { randomUUID }] = [AbortSignal, Date, crypto];
+  let ids = 0;
+  crypto.randomUUID = () => `${String(++ids).padStart(8, '0')}-0000-4000-8000-000000000000`;
+  syncBuiltinESMExports();
   Date.now = () => time.nowMs;
   AbortSignal.timeout = (delayMs) => {
     const deadline = new AbortController();
@@ -140,6 +148,8 @@ export async function withSimulatedGlobals<Result>(
   } finally {
     AbortSignal.timeout = timeout;
     Date.now = now;
+    crypto.randomUUID = randomUUID;
+    syncBuiltinESMExports();
   }
 }
 

@@ -1,8 +1,12 @@
 import { afterEach, expect, test, vi } from 'vitest';
+import { Keeper } from '../../../agent/hooks/leases/keeper.ts';
 import { Copies } from '../../../agent/hooks/volumes/copies.ts';
 import { DuplicateWriters } from '../../../agent/hooks/volumes/duplicate-writers.ts';
 import { FirstWrites } from '../../../agent/hooks/volumes/first-writes.ts';
 import { SeenData } from '../../../agent/hooks/volumes/seen-data.ts';
+import { Staging } from '../../../agent/hooks/volumes/staging/index.ts';
+import { Passes } from '../../../agent/hooks/volumes/staging/passes.ts';
+import { Placer } from '../../../agent/hooks/volumes/staging/placing.ts';
 import { Lease } from '../../../agent/reconciler/lease.ts';
 import { Reconciler } from '../../../agent/reconciler/reconciler.ts';
 import { Rollout } from '../../../manager/core/orchestrator/rollout.ts';
@@ -19,12 +23,16 @@ import { retire } from '../../../manager/core/state/tasks.ts';
 import { Work } from '../../../manager/core/state/work.ts';
 import { RestoreGuard } from '../../../manager/dispatcher/restore-guard.ts';
 import { Loop } from '../../../manager/loop.ts';
+import { Leases } from '../../../manager/workers/volumes/leases.ts';
+import { StandbyWorker } from '../../../manager/workers/volumes/standby.ts';
 import { dataScenarioOf } from '../../../scripts/sim/data/scenario.ts';
 import { run } from '../../../scripts/sim/run.ts';
 import { scenarioOf } from '../../../scripts/sim/scenario.ts';
 import { describeFailure, shrink } from '../../../scripts/sim/shrink.ts';
+import { afterFirstCopy, cutOff, isolated, PROJECT } from './standby-scenarios.ts';
 
 const MAX_SEEDS = 1000;
+const MAX_WRITTEN_SEEDS = 4;
 
 afterEach(() => vi.restoreAllMocks());
 
@@ -66,8 +74,8 @@ function alter(change) {
 
 const startedAtOnce = (task) => (task.desired === 'ready' ? { ...task, desired: 'running' } : task);
 
-async function firstToBreak(invariant, family = scenarioOf) {
-  for (let seed = 1; seed <= MAX_SEEDS; seed++) {
+async function firstToBreak(invariant, family = scenarioOf, seeds = MAX_SEEDS) {
+  for (let seed = 1; seed <= seeds; seed++) {
     const scenario = family(seed);
     const { violation } = await run(scenario);
     if (violation?.invariant === invariant) return { scenario, violation };
@@ -211,6 +219,92 @@ test.for([
 ])('"%s" is caught when %s', { timeout: 120_000 }, async ([invariant, , plant]) => {
   plant();
   expect(await firstToBreak(invariant, dataScenarioOf)).toBeDefined();
+});
+
+const LOST = [{ type: 'lose-host', stack: 'a', afterMs: 0 }];
+
+test.for([
+  [
+    'torn-copy',
+    'the last pass pauses nothing',
+    LOST,
+    () => wrap(Passes.prototype, 'whilePaused', (whilePaused, _writers, ...rest) => whilePaused([], ...rest)),
+  ],
+  [
+    'torn-copy',
+    'a copy is said to be newer than it is',
+    LOST,
+    () => wrap(Passes.prototype, 'stage', async (stage, ...args) => ({ ...(await stage(...args)), afterMs: 9000 })),
+  ],
+  [
+    'split-brain',
+    'a failover waits for no lease',
+    [...isolated(30_000), { type: 'failover', stack: 'a', isForced: true, afterMs: 7000 }],
+    () => skip(Leases.prototype, 'awaitEnd'),
+  ],
+  [
+    'max-lag',
+    'a lost service is taken to have stopped long ago',
+    [cutOff(60_000), { type: 'power-cut', host: 'n1', forMs: 30_000, afterMs: 35_000 }],
+    () => {
+      wrap(Leases.prototype, 'tell', async (tell, ...args) => {
+        const ages = await tell(...args);
+        return { ...ages, runningMs: ages.runningMs < 15_000 ? ages.runningMs : 1e6 };
+      });
+      wrap(Leases.prototype, 'ownAgesOf', () => ({ renewedMs: 1e6, runningMs: 1e6 }));
+    },
+  ],
+  [
+    'data-loss',
+    'an old copy is not set aside',
+    [...isolated(25_000), { type: 'failover', stack: 'a', afterMs: 45_000 }],
+    () => skip(Placer.prototype, 'setAside'),
+  ],
+  [
+    'left-behind',
+    'the manager forgets what a failover has left',
+    isolated(40_000),
+    () => wrap(Table.prototype, 'put', (put, record) => (record.what === 'original' ? record : put(record))),
+  ],
+  [
+    'needless-stop',
+    'a keeper asks only the manager',
+    [{ type: 'crash-manager', at: 'once', forMs: 30_000, afterMs: 0 }],
+    () =>
+      wrap(Keeper.prototype, 'renew', function (renew, ...args) {
+        this.parts.askStandby = async () => false;
+        renew(...args);
+      }),
+  ],
+  [
+    'needless-stop',
+    "the manager doesn't ask the standby whether a silent service runs",
+    [cutOff(40_000)],
+    () =>
+      wrap(Leases.prototype, 'agesOf', async function (agesOf, standby) {
+        await agesOf(standby);
+        return this.ownAgesOf(standby);
+      }),
+  ],
+  ['no-failover', 'nothing fails over by itself', LOST, () => skip(StandbyWorker.prototype, 'failOverUnattended')],
+  [
+    'no-standby',
+    'an old copy is never replaced',
+    LOST,
+    () => wrap(Placer.prototype, 'check', (check, sources) => check(sources, 'nothing')),
+  ],
+  [
+    'stray',
+    'no staging area is removed',
+    [
+      { type: 'up', project: { ...PROJECT, standby: undefined }, afterMs: 0 },
+      { type: 'move', stack: 'a', index: 0, to: 0, afterMs: 3000 },
+    ],
+    () => skip(Staging.prototype, 'discard'),
+  ],
+])('"%s" is caught when %s', { timeout: 120_000 }, async ([invariant, , operations, plant]) => {
+  plant();
+  expect(await firstToBreak(invariant, (seed) => afterFirstCopy(seed, operations), MAX_WRITTEN_SEEDS)).toBeDefined();
 });
 
 test('a failure is shrunk to a few operations, which are printed with the seed', { timeout: 120_000 }, async () => {

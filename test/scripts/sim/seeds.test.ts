@@ -46,7 +46,7 @@ test('a few hundred seeds break no invariant, and get into real trouble', { time
   );
 });
 
-test('seeds with volumes, moves and restores break no rule for data', { timeout: 300_000 }, async () => {
+test('seeds with volumes, moves, standbys and restores break no rule for data', { timeout: 300_000 }, async () => {
   expect(await runSeeds(dataScenarioOf, 200)).toEqual(
     expect.arrayContaining([
       'a change is forced',
@@ -57,6 +57,18 @@ test('seeds with volumes, moves and restores break no rule for data', { timeout:
       'an agent holds a task back from a second writer',
       'an unfinished copy is discarded',
       'the user removes a volume',
+      'a move in passes begins',
+      'a move as an archive begins',
+      'a folder is moved',
+      'a failover is finished: automatic',
+      'a failover is finished: forced',
+      'a failover is finished: with a last pass',
+      'a failover leaves rows behind',
+      'a lease runs out, and its container is killed',
+      'a service runs on its standby while its node stays lost',
+      'the copies go the other way after a failover',
+      'an old copy is set aside',
+      'acknowledged: empty',
       'acknowledged: confirm',
       'event: cluster.behind',
       'refused for its risks: scale',

@@ -1,0 +1,37 @@
+import { expect, test } from 'vitest';
+import { run } from '../../../scripts/sim/run.ts';
+import { afterFirstCopy, cutOff, isolated, PROJECT } from './standby-scenarios.ts';
+
+test('an automatic failover is undone if the service has run on for longer than max_lag', async () => {
+  // The manager dies before it can tell the standby, which then renews the lease again.
+  const operations = [
+    cutOff(120_000),
+    { type: 'cut-peers', host: 'n1', way: 'both', forMs: 19_000, afterMs: 0 },
+    { type: 'crash-manager', at: 'after-flush', forMs: 60_000, afterMs: 10_000 },
+    { type: 'backup', afterMs: 10_000 },
+  ];
+  const { violation, reached } = await run(afterFirstCopy(1, operations));
+  expect(violation).toBeUndefined();
+  expect(reached).toContain('a failover is undone: automatic');
+});
+
+test("no copy is made while Compose's database has the data", async () => {
+  const scenario = afterFirstCopy(1, [cutOff(40_000)]);
+  const compose = { type: 'compose-up', host: 'n1', project: PROJECT, forMs: 50_000, afterMs: 500 };
+  const { violation, reached } = await run({ ...scenario, operations: [compose, ...scenario.operations] });
+  expect(violation).toBeUndefined();
+  expect(reached).not.toContain('event: standby.failover');
+  expect(reached).toContain("a slot starts on Compose's rows");
+});
+
+test('a service that is cut off from both is killed before its standby starts, and its rows are kept', async () => {
+  const { violation, reached } = await run(afterFirstCopy(1, isolated(60_000)));
+  expect(violation).toBeUndefined();
+  expect([...reached]).toEqual(
+    expect.arrayContaining([
+      'a lease runs out, and its container is killed',
+      'a failover leaves rows behind',
+      'the copies go the other way after a failover',
+    ]),
+  );
+});
