@@ -10,7 +10,7 @@ import { detach, started } from '../daemon.ts';
 import { answers } from '../engine.ts';
 import { type Command, output, type Result, type RunOptions, run, waitFor } from '../process.ts';
 import { engineNamed, enginePrograms, LAB_ENGINE } from './engines.ts';
-import { teardown } from './teardown.ts';
+import { killHost, teardown } from './teardown.ts';
 
 /** The host that holds the bridge and the registry. It has no engine. */
 export const HUB = 'hub';
@@ -238,6 +238,12 @@ export class Lab {
     await waitFor(`the engine of ${host} to stop`, async () => !(await isRunning()));
     // Its containerd dies with it. Until that is reaped, the next engine would trust the pid file and wait for it.
     await this.output(host, ['rm', '-f', pidFile, '/run/docker/containerd/containerd.pid']);
+  }
+
+  /** Kills all that runs on a host. Unlike a power cut, it keeps the page cache, /run and the network's devices. */
+  async killHost(host: string): Promise<void> {
+    await killHost(this.prefix, host, Number(readFileSync(this.path(this.#engineHost(host), 'holder'), 'utf8')));
+    await this.stopEngine(host, 'SIGKILL');
   }
 
   /** Relays a loopback port of this machine (a free one by default) to a host's port, until the server is closed. */

@@ -1,7 +1,8 @@
-import { existsSync, readdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, rmdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { hasCode } from '../../shared/util/fs.ts';
 import { output, waitFor } from '../process.ts';
+import { thaw } from './freezer.ts';
 
 const CGROUPS = '/sys/fs/cgroup';
 const NAMESPACES = '/run/netns';
@@ -53,10 +54,27 @@ function withDescendants(pids: number[]): Set<number> {
 }
 
 /** Containers have network namespaces of their own, so they are found by cgroup and by descent. */
-export async function processesOf(prefix: string): Promise<number[]> {
-  const lists = await Promise.all(namespacesOf(prefix).map((name) => output(['ip', 'netns', 'pids', name])));
-  const contained = cgroupsOf(prefix).map((cgroup) => unlessGone(() => readFileSync(`${cgroup}/cgroup.procs`, 'utf8')));
+async function processesIn(namespaces: string[], topCgroup: string): Promise<number[]> {
+  const lists = await Promise.all(namespaces.map((name) => output(['ip', 'netns', 'pids', name])));
+  const contained = cgroupsOf(topCgroup).map((cgroup) =>
+    unlessGone(() => readFileSync(`${cgroup}/cgroup.procs`, 'utf8')),
+  );
   return [...withDescendants([...lists, ...contained].flatMap((list) => pidsIn(list)))];
+}
+
+export function processesOf(prefix: string): Promise<number[]> {
+  return processesIn(namespacesOf(prefix), prefix);
+}
+
+/** Kills every process of one host, containers included, but for `spared`. All are stopped first, so none sees another die. */
+export async function killHost(prefix: string, host: string, spared: number): Promise<void> {
+  const cgroup = `${prefix}/${host}`;
+  await waitFor(`the processes of ${host} to end`, async () => {
+    const pids = (await processesIn([`${prefix}.${host}`], cgroup)).filter((pid) => pid !== spared);
+    for (const signal of ['SIGSTOP', 'SIGKILL']) for (const pid of pids) unlessGone(() => process.kill(pid, signal));
+    unlessGone(() => thaw(cgroup));
+    return pids.length === 0;
+  });
 }
 
 /** Ends every process in the namespaces and cgroups that carry `prefix`, and removes those. */
@@ -65,9 +83,7 @@ export async function teardown(prefix: string): Promise<void> {
     const pids = await processesOf(prefix);
     if (pids.includes(process.pid)) throw new Error('a lab cannot be taken down from inside: leave its shell first');
     for (const pid of pids) unlessGone(() => process.kill(pid, 'SIGKILL'));
-    // Under cgroup version 1, a paused container's processes die only once they are thawed.
-    for (const cgroup of cgroupsOf(prefix))
-      unlessGone(() => writeFileSync(join(cgroup, 'freezer.state'), 'THAWED', { flag: 'r+' }));
+    unlessGone(() => thaw(prefix));
     return pids.length === 0;
   });
   await waitFor(`the cgroups of ${prefix} to empty`, () => {

@@ -26,10 +26,13 @@ export const RECIPES = {
       ...['postgres', 'initdb', 'pg_ctl', 'createdb', 'psql', 'pg_dump', 'pg_dumpall', 'pg_restore', 'pg_isready'].map(
         (name) => `${POSTGRES}/bin/${name}`,
       ),
+      `${POSTGRES}/bin/pgbench`,
+      `${POSTGRES}/bin/pg_amcheck`,
       'usr/bin/locale',
     ],
     paths: [
       `${POSTGRES}/lib/plpgsql.so`,
+      `${POSTGRES}/lib/amcheck.so`,
       `${POSTGRES}/lib/dict_snowball.so`,
       'usr/share/postgresql/15',
       'usr/share/zoneinfo/Etc',
