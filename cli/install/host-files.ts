@@ -29,7 +29,7 @@ type Disposition = 'remove' | 'set-aside' | 'stay';
 const OWN_FILES: Record<Folder['holder'], [path: RegExp, disposition: Disposition][]> = {
   manager: [
     [/^(state\.mdb(\.before-etcd)?|ca\.(key|crt)|sealing\.key|milestone|images\/[0-9a-f]{64}\.tar)$/, 'set-aside'],
-    [/^(state\.mdb(\.new)?-(lock|trial)|server\.pem|local\.token|images\/[0-9a-f-]{36}\.part)$/, 'remove'],
+    [/^(state\.mdb(\.new)?-(lock|trial)|server\.pem|local\.token|restic-cache|images\/[0-9a-f-]{36}\.part)$/, 'remove'],
   ],
   agent: [
     [/^((anonymous|moved)-volumes|moved-folders|placed-copies)\.json$/, 'stay'],
@@ -148,7 +148,7 @@ export async function clearFolder(folder: Folder, aside: string): Promise<void> 
     await promisify(execFile)('mv', ['--', join(path, name), target]);
   }
   for (const name of (await filesIn(folder, 'remove')).sort(markersLast))
-    await rm(join(path, name), { recursive: name.startsWith('files/'), force: true });
+    await rm(join(path, name), { recursive: name.startsWith('files/') || name === 'restic-cache', force: true });
   for (const name of SUBFOLDERS[holder]) await removeIfEmpty(join(path, name));
   await removeIfEmpty(path);
 }

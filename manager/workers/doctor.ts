@@ -33,7 +33,7 @@ import type { State } from '../core/state/state.ts';
 import { byName } from '../core/views/slots.ts';
 import { callNode } from '../dispatcher/call-node.ts';
 import { type Advertised, checkAddress } from './doctor-address.ts';
-import { copyFinding, needForCopies } from './doctor-copies.ts';
+import { copyFinding, needForCopies, resticFinding } from './doctor-copies.ts';
 import type { WorkerContext } from './run.ts';
 
 const TIMEOUT_MS = 40_000;
@@ -63,6 +63,7 @@ interface Snapshot {
   floating: FloatingAddressView[];
   port: number;
   mtu: number;
+  needsRestic: boolean;
 }
 
 function snapshotOf(state: State): Snapshot {
@@ -82,6 +83,7 @@ function snapshotOf(state: State): Snapshot {
     floating: floatingAddressViews(state),
     port: planOf(state).port,
     mtu: tunnelMtu(state),
+    needsRestic: state.snapshots.settings !== undefined,
   };
 }
 
@@ -295,6 +297,8 @@ export async function diagnose(parts: Parts): Promise<Diagnosis> {
   const snapshot = await parts.loop.submit(({ state }) => snapshotOf(state));
   const signal = AbortSignal.timeout(TIMEOUT_MS);
   const address = await checkAddress(parts.advertised, snapshot.nodes);
+  const managersNode = address.findings[0]?.node ?? null;
+  const restic = snapshot.needsRestic ? [{ node: managersNode, ...(await resticFinding(signal)) }] : [];
   setMaxListeners(0, signal);
   const found = new Map<CheckedNode, Finding[]>();
   const queue = snapshot.nodes.values();
@@ -308,6 +312,7 @@ export async function diagnose(parts: Parts): Promise<Diagnosis> {
   const unasked = snapshot.nodes.length - found.size;
   return {
     findings: address.findings.concat(
+      restic,
       snapshot.nodes.flatMap((checked) =>
         (found.get(checked) ?? []).map((finding) => ({ node: checked.node.name, ...finding })),
       ),

@@ -68,6 +68,7 @@ test("only Berth's own files go, and the record of anonymous volumes stays", asy
     'agent/tasks.json.new',
     'agent/files/0a1b2c3d4e5f/0',
     'manager/local.token',
+    'manager/restic-cache/a/index',
   ];
   const files = [...staying, ...going, 'manager/state.mdb', image];
   const { listing } = dataDirWith(Object.fromEntries(files.map((file) => [file, ''])));

@@ -1,4 +1,5 @@
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { partsOf } from '../api/support.ts';
 import { keepHeard } from '../api/wire.ts';
 import { NO_VOLUMES, runManager } from '../running.ts';
 import { service, stackOf, volume } from '../world.ts';
@@ -22,7 +23,7 @@ test('many nodes are checked at once, with no warning of a leak in the log', asy
   expect(warnings).not.toContain('MaxListenersExceededWarning');
 });
 
-test('a node without rsync is a problem only once a standby needs it', async () => {
+test('a missing rsync or restic is a problem only once a standby or snapshots need it', async () => {
   const manager = await runManager({ nodeTimeoutMs: 60_000, lookUpImages: false });
   const results = {
     ...NO_VOLUMES,
@@ -33,7 +34,9 @@ test('a node without rsync is a problem only once a standby needs it', async () 
   keepHeard(await manager.connect(await manager.join('n1'), { results }));
   const findingsWith = async (own) => {
     await manager.admin.call('PUT', '/v1/stacks/demo', stackOf({ db: service({ mounts: [volume('data')], own }) }));
-    return (await manager.admin.call('POST', '/v1/doctor')).findings.filter(({ name }) => name === 'copies');
+    return (await manager.admin.call('POST', '/v1/doctor')).findings.filter(({ name }) =>
+      ['copies', 'restic'].includes(name),
+    );
   };
   expect(await findingsWith({})).toEqual([]);
   expect(await findingsWith({ standby: {} })).toMatchObject([
@@ -42,5 +45,24 @@ test('a node without rsync is a problem only once a standby needs it', async () 
       problem: "rsync is not installed, so it can't copy data for the standby of demo_db",
       remedy: expect.stringContaining('apt install rsync'),
     },
+  ]);
+
+  const { loop } = await partsOf(manager);
+  const settings = {
+    repository: '/none',
+    repositoryId: 'r',
+    sealedAccess: '',
+    schedule: '0 0 29 2 *',
+    timezone: 'UTC',
+  };
+  await loop.submit(({ state }) => {
+    state.snapshots.tables.snapshotSettings.put(settings);
+    for (const pin of [...state.pins.tables.pin.values()]) state.pins.tables.pin.put({ ...pin, unprovenBy: undefined });
+  });
+  vi.stubEnv('PATH', '/nowhere');
+  onTestFinished(() => void vi.unstubAllEnvs());
+  expect((await findingsWith({})).map(({ problem }) => problem)).toEqual([
+    "the manager's host has no working restic, so no snapshot is taken",
+    "rsync is not installed, so it can't copy data for the snapshots of demo_db",
   ]);
 });
