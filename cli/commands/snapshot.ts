@@ -16,6 +16,8 @@ import { allStacksOption, detachOption, durationMs, examples, listedScope, nonEm
 import { listLines, notCoveredLines, savedLine, setupLine, subjectOf, toSecond } from '../output/snapshots.ts';
 
 const POLL_MS = 200;
+/** A step is printed once it has lasted this long. */
+const SLOW_STEP_MS = 1000;
 const BYTES_EVERY_MS = 5000;
 const START_TIMEOUT_MS = 600_000;
 
@@ -45,7 +47,7 @@ async function follow(
   onPoll: (run: SnapshotRun) => unknown = () => undefined,
 ): Promise<SnapshotRun> {
   const [startMs, retries] = [systemClock.monotonicMs(), new RetryPolicy()];
-  let [run, said, saidAtMs] = [first, '', startMs];
+  let [run, lastStep, dueMs, isSaid] = [first, first.step, startMs + SLOW_STEP_MS, false];
   while (run.state === 'running') {
     if (systemClock.monotonicMs() - startMs >= (timeoutMs ?? Infinity)) {
       output.result(run, () => []);
@@ -67,10 +69,10 @@ async function follow(
     output.warn(run.warnings);
     await onPoll(run);
     const nowMs = systemClock.monotonicMs();
-    if (step && (step !== said || (run.stepBytes > 0 && nowMs - saidAtMs >= BYTES_EVERY_MS))) {
-      output.print([step === said ? `${step}: ${formatBytes(run.stepBytes)} so far` : step]);
-      [said, saidAtMs] = [step, nowMs];
-    }
+    if (step !== lastStep) [lastStep, dueMs, isSaid] = [step, nowMs + SLOW_STEP_MS, false];
+    if (!step || nowMs < dueMs || (isSaid && run.stepBytes === 0)) continue;
+    output.print([isSaid ? `${step}: ${formatBytes(run.stepBytes)} so far` : step]);
+    [dueMs, isSaid] = [nowMs + BYTES_EVERY_MS, true];
   }
   return run;
 }
@@ -177,7 +179,7 @@ export function addSnapshot(program: Command, context: Context): void {
 
   group
     .command('ls')
-    .description("List the snapshots, their ages, and what is not covered")
+    .description('List the snapshots, their ages, and what is not covered')
     .argument('[stack|service]', 'list only this one')
     .option('-a, --all', 'list every snapshot, and not only the latest 20')
     .addOption(allStacksOption())

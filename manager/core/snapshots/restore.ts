@@ -244,9 +244,11 @@ export function planRestore(
 /** On another node, the same name may be the live data of other slots. */
 function checkNotOthers(state: State, { fromNodeId, to, volumes }: PlannedRestore): void {
   for (const name of fromNodeId === to.id ? [] : volumes) {
-    const pin = pinsOf(state, name, to.id).find(({ service }) => state.services.get(service));
+    const overlaps = (other: string): boolean => isPartOf(name, other) || isPartOf(other, name);
+    const pins = [...state.pins.byNode.of(to.id).values()];
+    const pin = pins.find((each) => state.services.get(each.service) && overlaps(dataNameOf(to, each)));
     if (pin)
-      refuse(`${pin.service}.${pin.slot} has its own ${shortVolumeName(name)} on ${to.name}; give another --node`);
+      refuse(`${pin.service}.${pin.slot} has its own ${shortVolumeName(pin.name)} on ${to.name}; give another --node`);
   }
 }
 

@@ -116,8 +116,13 @@ export class Restic {
     await this.run(['prune', '--quiet'], signal);
   }
 
+  /** A lock that is not exclusive is held by a restic that only adds files, so the check goes ahead without its own. */
   async check(signal: AbortSignal): Promise<void> {
-    await this.run(['check', '--read-data', '--quiet'], signal);
+    const args = ['check', '--read-data', '--quiet'];
+    await this.run(args, signal).catch((error: unknown) => {
+      if (!(error instanceof Locked) || error.message.includes('is locked exclusively')) throw error;
+      return this.run([...args, '--no-lock'], signal);
+    });
   }
 
   /** Removes only stale locks: those of a process on this host that has gone, and any not renewed for 30 minutes. */

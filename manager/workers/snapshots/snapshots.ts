@@ -135,6 +135,8 @@ export class Snapshots {
     return this.start('check', actor, async (run) => {
       const { restic, signal, view } = run;
       beginStep(run, `Reading all of ${restic.shown}`);
+      // A repository that is out of reach or read-only fails the check itself, which is then recorded.
+      await restic.removeStaleLocks(signal).catch(() => undefined);
       const checkError = await despiteLocks(clock, run, () => restic.check(signal)).then(() => undefined, messageOf);
       signal.throwIfAborted();
       await loop.submit((tx) => {

@@ -98,13 +98,14 @@ test("a live lock is left alone, and a killed restic's is removed", async () => 
   const other = spawn('restic', ['--no-cache', 'backup', '--stdin'], { env });
   onTestFinished(() => void other.kill('SIGKILL'));
   await locked();
-  const check = () =>
-    despiteLocks(systemClock, { view: newRunView('check'), restic, signal }, () => restic.check(signal), 0);
-  await expect(check()).rejects.toBeInstanceOf(Locked);
+  const prune = () =>
+    despiteLocks(systemClock, { view: newRunView('create'), restic, signal }, () => restic.prune(signal), 0);
+  await expect(prune()).rejects.toBeInstanceOf(Locked);
+  await restic.check(signal);
   expect(filesIn('locks')).toHaveLength(1);
   other.kill('SIGKILL');
   await once(other, 'exit');
-  await check();
+  await prune();
   expect(filesIn('locks')).toEqual([]);
 });
 
