@@ -83,6 +83,7 @@ export class ServiceSaver {
       slots = toSave?.set.uses ?? slots;
       outcome = toSave && (await saveSet(this.parts, this.run, toSave));
       if (outcome) this.run.view.snapshots.push(snapshotView(outcome));
+      beginStep(this.run, null);
     } catch (error) {
       outcome = new Error(messageOf(error));
     }

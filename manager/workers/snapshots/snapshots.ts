@@ -245,6 +245,7 @@ export class Snapshots {
       unsaved = [CLUSTER_STATE];
       const set = await saveClusterState(this.parts, run, contents);
       view.snapshots.push(snapshotView(set));
+      beginStep(run, null);
       await loop.submit((tx) => noteAttempt(tx, { subject: CLUSTER_STATE, beganAtMs, saved: summaryOf([set]) }));
     } catch (error) {
       signal.throwIfAborted();

@@ -13,6 +13,7 @@ import { AgentMessage } from '../../../shared/protocol/messages.ts';
 import { eventually, untilPasses } from '../../support/eventually.ts';
 import { part } from '../core/snapshots/support.ts';
 import { tempDir } from '../running.ts';
+import { LACKS_RESTIC } from '../workers/snapshots/support.ts';
 import { service, stackOf, volume } from '../world.ts';
 import { CANARY, clusterWithSecrets, PRIVATE_IMAGE, secretStack } from './support.ts';
 
@@ -300,7 +301,10 @@ test('every route is classified, and refuses all whom it is not for without a ch
   expect(await stored()).toEqual(before);
 });
 
-test("a route changes nothing or leaves its token's name in the audit trail, and none shows a secret", async () => {
+test("a route changes nothing or leaves its token's name in the audit trail, and none shows a secret", async ({
+  skip,
+}) => {
+  skip(LACKS_RESTIC, 'restic is not installed');
   const world = await walk();
   const { routes, stored, trail, expectClean, agents, taskId, manager, logged } = world;
   const reason = `failed to mount //nas/a, data: addr=nas,password=${CANARY}-cifs-1: denied; bad token "${CANARY}-logging-1"`;

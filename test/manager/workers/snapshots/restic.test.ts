@@ -16,7 +16,7 @@ import { tmpdir, userInfo } from 'node:os';
 import { join } from 'node:path';
 import { PassThrough, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
-import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
+import { afterAll, afterEach, beforeAll, beforeEach, expect, onTestFinished, test, vi } from 'vitest';
 import { readAccess } from '../../../../cli/daemon/repository-flags.ts';
 import { tagsOfPart } from '../../../../manager/core/snapshots/sets.ts';
 import { Locked, Restic } from '../../../../manager/workers/snapshots/restic.ts';
@@ -25,6 +25,7 @@ import { readRepository } from '../../../../shared/model/restic.ts';
 import { systemClock } from '../../../../shared/util/clock.ts';
 import { eventually } from '../../../support/eventually.ts';
 import { part } from '../../core/snapshots/support.ts';
+import { LACKS_RESTIC } from './support.ts';
 
 vi.setConfig({ testTimeout: 90_000, hookTimeout: 90_000 });
 
@@ -44,7 +45,8 @@ async function dumped(from, saved) {
   return (await Promise.all([buffer(stream), from.dump(saved, stream, signal)]))[0];
 }
 
-beforeAll(() => restic.openOrCreate(signal));
+beforeAll(async () => void (LACKS_RESTIC || (await restic.openOrCreate(signal))));
+beforeEach(({ skip }) => skip(LACKS_RESTIC, 'restic is not installed'));
 afterEach(() => void vi.unstubAllEnvs());
 afterAll(() => rmSync(dir, { recursive: true, force: true }));
 
@@ -134,7 +136,8 @@ test('errors say what is wrong, and only setup creates a repository', async () =
   await expect(restic.contents(signal)).rejects.toThrow("restic is not installed on the manager's host");
 });
 
-test('a repository is created, written and read over SFTP', async () => {
+test('a repository is created, written and read over SFTP', async ({ skip }) => {
+  skip(!process.env.CI && !existsSync('/usr/sbin/sshd'), 'sshd is not installed');
   const ssh = join(dir, 'ssh');
   mkdirSync(ssh);
   for (const key of ['host', 'user'])

@@ -7,8 +7,12 @@ import { managerFolder } from '../../../../shared/util/data-dir.ts';
 import { eventually } from '../../../support/eventually.ts';
 import { clusterWithSecrets } from '../../api/support.ts';
 import { runManager, tempDir } from '../../running.ts';
+import { LACKS_RESTIC } from './support.ts';
 
-test("the schedule saves the cluster's state and images, which load from where the repository is by then", async () => {
+test("the schedule saves the cluster's state and images, which load from where the repository is by then", async ({
+  skip,
+}) => {
+  skip(LACKS_RESTIC, 'restic is not installed');
   const { manager, image, trail } = await clusterWithSecrets();
   const { admin } = manager;
   const [first, moved, dataDir] = [join(tempDir(), 'repository'), join(tempDir(), 'moved'), tempDir()];
