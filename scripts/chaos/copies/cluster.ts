@@ -1,11 +1,9 @@
-import { readFile } from 'node:fs/promises';
 import { text } from 'node:stream/consumers';
 import type { ClusterEvent, NodeView, ServiceView } from '../../../shared/api/schemas.ts';
 import { decodeToken } from '../../../shared/api/token.ts';
 import type { MoveView } from '../../../shared/api/volumes.ts';
 import { ManagerClient } from '../../../shared/client/client.ts';
 import { DEFAULT_PORT } from '../../../shared/util/address.ts';
-import { localTokenFile } from '../../../shared/util/data-dir.ts';
 import { berthCommand } from '../../checkout.ts';
 import { HUB, type Lab } from '../../lab/lab.ts';
 import type { Result } from '../../process.ts';
@@ -41,9 +39,8 @@ export class Cluster {
     const { lab } = this;
     const address = `${lab.address(HUB)}:${DEFAULT_PORT}`;
     this.startDaemon(HUB, ['manager', '--advertise', address]);
-    const local = await insist(() => readFile(localTokenFile(lab.path(HUB, DATA_DIR)), 'utf8'));
-    this.api = new ManagerClient({ ...decodeToken(local.trim()), managers: [address] });
-    const token = await insist(() => this.berth('token', 'agent'));
+    this.api = new ManagerClient(decodeToken(await insist(() => this.berth('token', 'admin'))));
+    const token = await this.berth('token', 'agent');
     for (const host of this.hosts) this.startDaemon(host, ['agent', '--name', host, '--join', token]);
     await this.until('the nodes to join', () => this.absentNodes());
   }

@@ -1,15 +1,19 @@
 // The faults that strike during a round. Each heals by itself, and is too short to cost a service its lease.
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { MoveView } from '../../../shared/api/volumes.ts';
 import { frozenCgroupsOf } from '../../lab/freezer.ts';
 import { HUB } from '../../lab/lab.ts';
 import type { Dice } from '../../sim/dice.ts';
 import { settle } from '../report.ts';
 import type { Cluster } from './cluster.ts';
 
+const MAX_DELAY_MS = 15_000;
+/** About how long it takes to stop a service, and to put a copy in place. */
+const SWITCH_MS = 4000;
 const MAX_DOWN_MS = 2000;
 const MAX_CUT_MS = 6000;
 /** How long a fault waits for a pause to strike in. */
-const PAUSE_WAIT_MS = 8000;
+const PAUSE_WAIT_MS = 15_000;
 /** How soon a pause has to end once its agent is dead. */
 const THAW_MS = 5000;
 
@@ -63,14 +67,27 @@ export const FAULTS = {
 
 export type FaultName = keyof typeof FAULTS;
 
-/** Strikes with each in turn, after waits that add up to at most `withinMs`. */
+/** Waits until some move is stopping its services, making its last pass or placing its copy, or until the work has ended. */
+async function untilSwitching(cluster: Cluster, ended: AbortSignal): Promise<void> {
+  while (!ended.aborted) {
+    const moves = await cluster.get<MoveView[]>('/v1/volume-moves').catch(() => []);
+    if (moves.some(({ state }) => state === 'stopping')) return;
+    await sleep(200);
+  }
+}
+
+/** Strikes with each in turn. The switch to a copy is the shortest and riskiest part of the work, so half are aimed at it. */
 export async function strike(
   cluster: Cluster,
   names: FaultName[],
-  { hosts, withinMs, dice }: { hosts: string[]; withinMs: number; dice: Dice },
+  { hosts, dice, ended }: { hosts: string[]; dice: Dice; ended: AbortSignal },
 ): Promise<void> {
   for (const name of names) {
-    await sleep(dice.between(0, withinMs / names.length));
+    const isAimed = dice.chance(0.5);
+    if (isAimed) await untilSwitching(cluster, ended);
+    await sleep(dice.between(0, isAimed ? SWITCH_MS : MAX_DELAY_MS), undefined, { signal: ended }).catch(
+      () => undefined,
+    );
     if (await FAULTS[name](cluster, hosts, dice)) cluster.report.count(`faults: ${name}`);
   }
 }

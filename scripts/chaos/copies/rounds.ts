@@ -1,5 +1,6 @@
 // A round takes all three services to another copy of their data.
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { SnapshotRun, SnapshotView } from '../../../shared/api/snapshots.ts';
 import type { Dice } from '../../sim/dice.ts';
 import type { RoundKind } from '../settings.ts';
 import type { Cluster } from './cluster.ts';
@@ -10,9 +11,6 @@ import { removeLeftovers, wrongSuperseded } from './leftovers.ts';
 import { type Service, STACK } from './services.ts';
 
 const MAX_ATTEMPTS = 6;
-/** About how long a command's work takes, and an automatic failover. Faults strike within that. */
-const COMMAND_MS = 7000;
-const FAILOVER_MS = 22_000;
 
 export interface Round {
   cluster: Cluster;
@@ -21,31 +19,31 @@ export interface Round {
   /** The faults that have yet to be started. */
   faults: FaultName[];
   hasFaults: boolean;
-  /** For each restore that was asked for, when its snapshot was. */
-  restoresMs: number[];
+  /** The snapshots of each restore that was asked for. */
+  restored: SnapshotView[];
 }
 
 /** Does `work` while the round's faults strike `hosts`. */
-async function underFaults(
-  round: Round,
-  work: () => Promise<unknown>,
-  hosts = round.cluster.hosts,
-  withinMs = COMMAND_MS,
-): Promise<void> {
-  await Promise.all([strike(round.cluster, round.faults.splice(0), { hosts, withinMs, dice: round.dice }), work()]);
+async function underFaults(round: Round, work: () => Promise<unknown>, hosts = round.cluster.hosts): Promise<void> {
+  const { cluster, faults, dice } = round;
+  const ended = new AbortController();
+  await Promise.all([
+    strike(cluster, faults.splice(0), { hosts, dice, ended: ended.signal }),
+    work().finally(() => ended.abort()),
+  ]);
 }
 
 /** Runs a command until it has had its effect. One that fails may have had it all the same, which `isDone` tells. */
 async function repeat(
   { cluster, hasFaults }: Round,
   args: string[],
-  isDone: (isSuccess: boolean) => Promise<boolean>,
+  isDone: (isSuccess: boolean, stdout: string) => Promise<boolean>,
 ): Promise<void> {
   const command = `berth ${args.join(' ')}`;
   for (let attempt = 1; attempt <= MAX_ATTEMPTS; attempt++) {
-    const { code, stderr } = await cluster.tryBerth(...args);
+    const { code, stdout, stderr } = await cluster.tryBerth(...args);
     if (code !== 0 && !hasFaults) cluster.report.fail(`"${command}" failed, with no fault to excuse it: ${stderr}`);
-    if (await isDone(code === 0)) return;
+    if (await isDone(code === 0, stdout)) return;
     cluster.report.count('commands that had to be repeated');
     await cluster.untilCopied();
   }
@@ -73,16 +71,21 @@ async function restore(round: Round): Promise<void> {
   const { cluster, dice } = round;
   const { services } = cluster;
   const node = dice.chance(0.6) ? ['--node', dice.pick(cluster.hosts)] : [];
-  const beganMs = Date.now();
+  let snapshots: SnapshotView[] = [];
   const forRestore = round.faults.splice(dice.between(0, round.faults.length));
-  await underFaults(round, () => repeat(round, ['snapshot', 'create', STACK], async (isSuccess) => isSuccess));
+  await underFaults(round, () =>
+    repeat(round, ['snapshot', 'create', STACK, '--json'], async (isSuccess, stdout) => {
+      if (isSuccess) ({ snapshots } = JSON.parse(stdout) as SnapshotRun);
+      return isSuccess;
+    }),
+  );
   // A restore that did nothing would hold every transaction too. So there have to be some that it undoes.
   for (let count = 0; count < 2; count++) await cluster.untilWriting();
   const later = services.map(({ history }) => history.holdings);
   round.faults.push(...forRestore);
   await underFaults(round, () =>
     repeat(round, ['snapshot', 'restore', STACK, '--force', ...node], async (isSuccess) => {
-      round.restoresMs.push(beganMs);
+      round.restored.push(...snapshots);
       await cluster.untilWriting();
       return isSuccess;
     }),
@@ -153,7 +156,7 @@ function lose(round: Round, isKilled: boolean): Promise<void> {
       );
       await cluster.untilWriting([service]);
     };
-    await underFaults(round, () => Promise.all(services.map(takenOver)), others, FAILOVER_MS);
+    await underFaults(round, () => Promise.all(services.map(takenOver)), others);
     if (isKilled) await lab.startEngine(host);
     await lab.heal(host);
     cluster.daemon(host).start();

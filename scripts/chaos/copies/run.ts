@@ -2,6 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import { copyFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import type { SnapshotView } from '../../../shared/api/snapshots.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { HUB, Lab } from '../../lab/lab.ts';
 import { STOP_SIGNALS } from '../../process.ts';
@@ -26,7 +27,7 @@ function dealer<Card>(cards: readonly Card[], dice: Dice): () => Card {
 }
 
 /** Only a restore and a failover that the manager has announced may cost transactions, and only those after their copy. */
-async function judge(cluster: Cluster, kind: RoundKind, restoresMs: number[]): Promise<void> {
+async function judge(cluster: Cluster, kind: RoundKind, restored: SnapshotView[]): Promise<void> {
   const { report } = cluster;
   const events = await insist(() => cluster.newEvents());
   for (const { time, type, message } of events) report.note(`EVENT ${time} ${type}: ${message}`);
@@ -35,6 +36,7 @@ async function judge(cluster: Cluster, kind: RoundKind, restoresMs: number[]): P
     if (failovers.length > 0 && kind !== 'cut' && kind !== 'kill')
       report.fail(`${name} failed over, though no node was lost`);
     const failoversMs = failovers.map(({ message }) => Date.parse(/as of (\S+Z)/.exec(message)?.[1] ?? ''));
+    const restoresMs = restored.filter(({ services }) => services.includes(name)).map(({ time }) => Date.parse(time));
     report.fail(...history.judge([...restoresMs, ...failoversMs]).map((finding) => `${name}: ${finding}`));
     report.count(`rounds of ${program.name}: ${kind}`);
   }
@@ -65,11 +67,11 @@ async function playRounds(cluster: Cluster, figures: Figures): Promise<void> {
     const [kind, dice] = [nextKind(), new Dice(`${seed} round ${number}`)];
     const faults = Array.from({ length: dealing.pick([0, 1, 2, 2]) }, nextFault);
     cluster.report.say(`${new Date().toISOString().slice(11, 19)} round ${number}: ${[kind, ...faults].join(', ')}`);
-    const round: Round = { cluster, dice, figures, faults, hasFaults: faults.length > 0, restoresMs: [] };
+    const round: Round = { cluster, dice, figures, faults, hasFaults: faults.length > 0, restored: [] };
     await ROUNDS[kind](round);
     await cluster.untilWriting();
     await cluster.untilCopied();
-    await judge(cluster, kind, round.restoresMs);
+    await judge(cluster, kind, round.restored);
     // Otherwise the next round meets the old copies.
     if (dice.chance(0.3)) await removeLeftovers(cluster);
   }

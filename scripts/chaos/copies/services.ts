@@ -10,7 +10,7 @@ import { History } from './history.ts';
 export const STACK = 'copies';
 export const IMAGES = ['postgres', 'sqlite'] as const;
 const PROGRAMS = join(ROOT, 'scripts/chaos/copies/programs');
-const STANDBY = { every: '4s', failover: 'auto' };
+const STANDBY = { every: '10s', failover: 'auto' };
 
 interface Program {
   name: string;
