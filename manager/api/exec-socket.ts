@@ -13,7 +13,7 @@ import {
 } from '../../shared/protocol/exec.ts';
 import type { Cancel } from '../../shared/util/clock.ts';
 import { InputError, messageOf, parseToFirstFault, Refusal } from '../../shared/util/errors.ts';
-import { endOneOff, startOneOff } from '../core/commands/one-offs.ts';
+import { endOneOff, startOneOff, warningFor } from '../core/commands/one-offs.ts';
 import { noticeOf } from '../core/commands/restore/hold.ts';
 import { findNode, findService } from '../core/state/find.ts';
 import { hasEnded, isWanted } from '../core/state/queries.ts';
@@ -129,9 +129,9 @@ class ExecSession {
 
   /** Runs a one-off task with its client attached. */
   private async run(request: RunRequest): Promise<void> {
-    const target = await this.makeOneOff(request, ({ id, status }) => {
-      if (status.started) this.send({ type: 'started', task: id });
-      return status.started === true;
+    const target = await this.makeOneOff(request, (task) => {
+      if (task.status.started) this.send({ type: 'started', task: task.id, warning: warningFor(task) });
+      return task.status.started === true;
     });
     this.open(target, { type: 'attach', taskId: target.task.id });
     this.send({ type: 'waiting' });
@@ -143,7 +143,15 @@ class ExecSession {
    */
   private async copyWhileIdle(idle: Pick<RunRequest, 'of' | 'slot' | 'node'>, copy: Copy): Promise<void> {
     const actor = this.token().name;
-    const request: RunRequest = { type: 'run', ...idle, entrypoint: [], command: ['true'], stdin: false, tty: false };
+    const request: RunRequest = {
+      type: 'run',
+      ...idle,
+      entrypoint: [],
+      command: ['true'],
+      stdin: false,
+      tty: false,
+      force: true,
+    };
     const warning = `${idle.of} is not running, so ${copy.direction === 'in' ? 'only what is copied into its volumes is kept' : 'it has only the files of its image and its volumes'}`;
     const target = await this.makeOneOff(request, ({ id, status }) => {
       if (!status.reason?.includes(AWAITS_CLIENT)) return false;

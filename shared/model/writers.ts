@@ -100,9 +100,14 @@ function covers(outer: WriterMount, inner: WriterMount): boolean {
   return `${inner.target}/`.startsWith(`${outer.target}/`) && outer.source + below === inner.source;
 }
 
+/** Whether a path in a container is where databases and the like keep their files. */
+export function isStateFolder(target: string): boolean {
+  return target.startsWith('/var/lib/');
+}
+
 /** Whether the mount holds a program's own state, as opposed to files that the program works on. */
 function isState({ target, isImageVolume }: WriterMount): boolean {
-  return isImageVolume === true || target.startsWith('/var/lib/');
+  return isImageVolume === true || isStateFolder(target);
 }
 
 /**

@@ -5,6 +5,7 @@ import type { Mount } from '../../../shared/model/mount.ts';
 import type { ContainerSpec } from '../../../shared/model/spec.ts';
 import { shortVolumeName } from '../../../shared/model/storage.ts';
 import { expandTemplates } from '../../../shared/model/templates.ts';
+import { isStateFolder } from '../../../shared/model/writers.ts';
 import type { RunRequest } from '../../../shared/protocol/exec.ts';
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import { Refusal, Unconfirmed } from '../../../shared/util/errors.ts';
@@ -117,19 +118,54 @@ function chooseNode(state: State, service: Service, task: Task, asked: string | 
   );
 }
 
-/** Rule "no second writer": the service's own program must not run twice on its data. */
-function risksOf(state: State, service: Service, task: Task): string[] {
-  const others = [...state.tasksOf(service.name), ...state.oneOffs.values()].filter(
-    (other) =>
-      other.id !== task.id && holdsRoom(other) && (other.nodeId === task.nodeId || writesToShare(state, other)),
+/** The service's containers, one-off ones too, that may be using the data that a one-off task on that node gets. */
+function othersBeside(state: State, service: Service, nodeId: string): Task[] {
+  return [...state.tasksOf(service.name), ...state.oneOffs.values()].filter(
+    (other) => holdsRoom(other) && (other.nodeId === nodeId || writesToShare(state, other)),
   );
-  const [data] = others.flatMap((other) => {
-    const container = withVolumes(other.status.volumes ?? [], other.spec.container);
-    return duplicatedData(task.spec, { ...other.spec, container }) ?? [];
+}
+
+function writtenBy({ spec, status }: Task): ContainerSpec {
+  return withVolumes(status.volumes ?? [], spec.container);
+}
+
+/** Rule "no second writer": the service's own program must not run twice on its data. */
+function risksOf(service: Service, spec: Spec, others: Task[]): string[] {
+  return others
+    .flatMap((other) => {
+      const data = duplicatedData(spec, { ...other.spec, container: writtenBy(other) });
+      if (data === undefined) return [];
+      const wayOut = other.oneOff
+        ? 'let the other "berth run" end first'
+        : `give another command, use "berth exec", or run "berth stop ${service.name}" first`;
+      return `this would start the program of ${service.name} a second time on ${shortVolumeName(data)}; ${wayOut}`;
+    })
+    .slice(0, 1);
+}
+
+/**
+ * The targets at which another container writes to a database's files. No command line shows all that a command will
+ * start, and PostgreSQL's own lock doesn't work across containers, so a one-off task may only read there.
+ */
+function databasesInUse({ container, placement }: Spec, others: Task[]): string[] {
+  const theirs = others.flatMap((other) => writtenBy(other).mounts ?? []);
+  const sourceOf = (mount: Mount): string | undefined => ('source' in mount ? mount.source : undefined);
+  return (container.mounts ?? []).flatMap((mount) => {
+    const { target, readOnly } = mount;
+    const isInUse = theirs.some(
+      (each) => !each.readOnly && each.target === target && sourceOf(each) === sourceOf(mount),
+    );
+    const isDatabase =
+      !readOnly && sourceOf(mount) && isStateFolder(target) && !placement.multiWriter?.includes(target);
+    return isDatabase && isInUse ? target : [];
   });
-  if (data === undefined) return [];
-  const wayOut = `give another command, use "berth exec", or run "berth stop ${service.name}" first`;
-  return [`this would start the program of ${service.name} a second time on ${shortVolumeName(data)}; ${wayOut}`];
+}
+
+/** What the user is told when a one-off task starts. */
+export function warningFor({ oneOff }: Task): string | undefined {
+  if (!oneOff?.readOnly) return undefined;
+  const wayOut = `to write there, use "berth exec", stop ${oneOff.service} first, or add --force`;
+  return `${oneOff.readOnly.join(', ')} is read-only, since another container is using it; ${wayOut}`;
 }
 
 /** Makes and places a one-off task. It stays until `endOneOff`, and starts only once a client is attached to it. */
@@ -171,10 +207,22 @@ export function startOneOff(tx: Transaction, request: RunRequest, actor: string)
     isAnonymous && target ? { name, target } : [],
   );
   const volumes = [...pinned, ...(last?.status.volumes ?? [])];
-  const task = assign(state, { ...pending, spec: specWith(withVolumes(volumes, container)) }, node);
-
-  const risks = risksOf(state, service, task);
+  const asked = specWith(withVolumes(volumes, container));
+  const others = othersBeside(state, service, node.id);
+  const risks = risksOf(service, asked, others);
   if (risks.length > 0 && !request.force) throw new Unconfirmed(risks);
+  const readOnly = request.force ? [] : databasesInUse(asked, others);
+  const guarded = asked.container.mounts?.map((mount) =>
+    readOnly.includes(mount.target) ? { ...mount, readOnly: true } : mount,
+  );
+  const spec = specWith({ ...asked.container, mounts: guarded });
+  if (!state.isUsed(asked) && asked !== spec) state.specs.delete(asked.id);
+  const task = assign(
+    state,
+    { ...pending, spec, oneOff: { ...oneOff, ...(readOnly.length > 0 && { readOnly }) } },
+    node,
+  );
+
   // The command is left out of the event, because people put passwords in it.
   const message = `a one-off container of ${service.name} was started on ${node.name}`;
   tx.emit({ type: 'task.run', message, stack, service: service.name, task: task.id, node: node.name, actor });
@@ -182,9 +230,9 @@ export function startOneOff(tx: Transaction, request: RunRequest, actor: string)
 }
 
 /** Stops a one-off task if it still runs. Its record and its container go once it has ended. */
-export function endOneOff(tx: Transaction, id: string): void {
+export function endOneOff(tx: Transaction, id: string, reason = 'its client has gone'): void {
   const task = tx.state.tasks.get(id);
-  if (task && isWanted(task)) retire(tx, task, 'its client has gone');
+  if (task && isWanted(task)) retire(tx, task, reason);
 }
 
 /** For a manager that begins to lead. The clients of one-off tasks were connected to the manager before it. */

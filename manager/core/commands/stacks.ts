@@ -97,7 +97,8 @@ function removeService(tx: Transaction, service: Service, actor: string): Outcom
   for (const task of wantedTasks(tx.state, service))
     retire(tx, isSoleReplica(service) ? task : { ...task, wasOneOfSeveral: true }, 'its service was removed');
   emitServiceEvent(tx, service, 'service.removed', 'was removed', actor);
-  for (const task of [...tx.state.oneOffs.values()]) if (task.oneOff?.service === service.name) endOneOff(tx, task.id);
+  for (const task of [...tx.state.oneOffs.values()])
+    if (task.oneOff?.service === service.name) endOneOff(tx, task.id, 'its service was removed');
   return { name: service.name, action: 'remove' };
 }
 

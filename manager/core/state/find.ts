@@ -31,7 +31,7 @@ export function findStack(state: State, name: string): Service[] {
     .map(({ stack }) => stack);
   const hint =
     stacks.length > 0
-      ? `; that is a service of the stack${stacks.length > 1 ? 's' : ''} ${someNames(stacks)}`
+      ? `; that is a service of the stack${stacks.length > 1 ? 's' : ''} ${someNames(stacks)}, and this command takes only a whole stack`
       : didYouMean(name, state.servicesByStack.names());
   throw new Refusal('not-found', `there is no stack ${name}${hint}`);
 }

@@ -229,6 +229,8 @@ export interface OneOff {
   slot: string;
   /** The slot had no container when this began. Whatever this runs, the slot waits for it before it uses the data. */
   isAlone: boolean;
+  /** The targets of the mounts that were made read-only, because another container writes to a database there. */
+  readOnly?: string[];
   attach: Attach;
 }
 

@@ -209,6 +209,9 @@ class Assessment {
   drained(name: string, tasksOnNode: Task[]): Row {
     const service = this.state.services.get(name);
     const findings = this.stopping(tasksOnNode);
+    for (const { oneOff } of tasksOnNode.filter((task) => isWanted(task) && holdsRoom(task)))
+      if (oneOff)
+        this.warnings.add(`a "berth run" of ${oneOff.service} is still going on there, and a drain doesn't end it`);
     for (const slot of new Set(tasksOnNode.map((task) => task.slot))) {
       const { current, successor } = occupantsOf(this.state.slotTasks(name, slot));
       if (!service || !current) continue;
@@ -288,7 +291,11 @@ class Assessment {
     const verdict = overall(findings.map((finding) => finding.verdict));
     const failing = findings.find((finding) => finding.verdict === 'failed')?.task;
     const awaited = findings.filter((finding) => finding.verdict === 'working').map((finding) => finding.task);
-    const explaining = failing ?? awaited.find((task) => isWanted(task) && this.reasons.of(task)) ?? awaited[0];
+    const explaining =
+      failing ??
+      awaited.find((task) => isWanted(task) && this.reasons.of(task)) ??
+      awaited[0] ??
+      findings.find((finding) => finding.verdict === 'queued')?.task;
     const message = explaining && (this.reasons.of(explaining) ?? (failing && this.describeFailure(failing)));
     const node = this.state.nodes.get(explaining?.nodeId);
     const where = node && explaining?.status.reason && !message?.includes(node.name) ? ` (on ${node.name})` : '';

@@ -153,7 +153,9 @@ const REMOVAL_CHECKS: ((removal: Removal) => string | false | undefined)[] = [
   function isInUse({ state, location: { name, node, usedBy, state: found }, forget }) {
     const stopped = usedBy.find((user) => state.services.get(user)?.stoppedAtMs !== undefined);
     if (forget || usedBy.length === 0 || (stopped && found === 'missing')) return false;
-    const wayOut = stopped ? `; ${stopped} is stopped, and keeps its data until you remove it or scale it to 0` : '';
+    const wayOut = stopped
+      ? `; ${stopped} is stopped, and keeps its data until you remove its stack or run "berth scale ${stopped}=0"`
+      : '';
     return `${name} on ${node} is in use by ${usedBy.join(', ')}${wayOut}`;
   },
 ];

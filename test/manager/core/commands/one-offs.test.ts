@@ -110,3 +110,21 @@ test('a service waits for a one-off task that began while it was stopped, whatev
   world.run((tx) => endOneOff(tx, id));
   expect(world.live(6000).ls('demo_db').running).toBe(1);
 });
+
+test('beside a running database, no command can write to its files unless it is forced', () => {
+  const mounts = [volume('demo_data', { target: '/var/lib/postgresql/data' }), volume('demo_dumps')];
+  const world = new World().deploy({ db: service({ command: ['postgres'], mounts }) }).live(6000);
+  const writes = (request) => {
+    const task = run(world, { command: ['su', 'postgres', '-c', 'postgres'], ...request });
+    world.run((tx) => endOneOff(tx, task.id));
+    world.live(2000);
+    return task.spec.container.mounts.map(({ readOnly }) => !readOnly);
+  };
+  expect([writes(), writes({ force: true })]).toEqual([
+    [false, true],
+    [true, true],
+  ]);
+  world.do(stopServices, ['demo']).live(2000);
+  expect(writes()).toEqual([true, true]);
+  expect([...world.state.specs.values()].map((spec) => spec.service)).toEqual(['demo_db']);
+});
