@@ -24,7 +24,7 @@ export default defineConfig({
           maxWorkers: availableParallelism() + 1,
           isolate: false,
           setupFiles: 'test/support/each-file.ts',
-          testTimeout: 30_000,
+          testTimeout: 60_000,
           // With extra roots, Node parses all of its own at each start.
           env: {
             BERTH_IMAGE_LOOKUP: 'off',

@@ -226,6 +226,8 @@ export function scaleServices(
     if (isPerNode(service)) throw new InputError(`${name} is global: it runs once on each node, and can't be scaled`);
     if (replicas > 1 && service.spec.container.settings?.containerName !== undefined)
       throw new InputError(`${name} has a container_name, which only one replica can have; remove that to scale it`);
+    if (replicas > 1 && service.standby)
+      throw new InputError(`${name} has x-berth.standby, which needs one replica; remove that to scale it`);
     const { update } = service;
     if (service.replicas === replicas && (update?.from?.replicas ?? replicas) === replicas)
       return { name, action: 'unchanged' };

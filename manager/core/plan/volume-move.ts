@@ -5,7 +5,7 @@ import type { MoveRequest } from '../../../shared/api/volumes.ts';
 import { isAnonymous, isVolumeName, shortVolumeName } from '../../../shared/model/storage.ts';
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { finishMove, type Move } from '../commands/volumes/moves.ts';
+import { checkOneOffs, finishMove, type Move } from '../commands/volumes/moves.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { findNode } from '../state/find.ts';
@@ -178,6 +178,7 @@ export function proposeMove(
   if (folder && whyNotStaged)
     refuse(`${describe(dataNamed(folder))} on ${from.name} has to move too, and can't be copied: ${whyNotStaged}`);
   for (const name of set.names) checkTarget(state, name, to);
+  checkOneOffs(state, { volumes: set.names, fromNodeId: from.id });
   const misfit = misfitOn(state, nowMs, set, to, whyNotStaged === undefined);
   if (misfit) refuse(misfit);
   return {

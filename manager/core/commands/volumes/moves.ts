@@ -66,7 +66,10 @@ export function moveView(state: State, { id, volumes, fromNodeId, toNodeId, serv
 }
 
 /** Throws if a `berth run` or `berth cp` is using the data, since the move would cut it off. */
-function checkOneOffs(state: State, { volumes, fromNodeId, staged }: Move): void {
+export function checkOneOffs(
+  state: State,
+  { volumes, fromNodeId, staged }: Pick<Move, 'volumes' | 'fromNodeId' | 'staged'>,
+): void {
   for (const volume of staged?.isSourceLost ? [] : volumes) {
     const user = usersOf(state, volume, fromNodeId).find((task) => task.oneOff && isWanted(task))?.oneOff;
     if (user)

@@ -180,3 +180,9 @@ test('a deploy during a failover takes neither its copy nor its lease away', () 
   world.run((tx) => undoMove(tx, 'move', 'it was cancelled'));
   expect(world.standby()).toBeUndefined();
 });
+
+test('a service with a standby is not scaled up', () => {
+  expect(() => worldWith({ db: db() }).scale({ demo_db: 2 })).toThrow(
+    'demo_db has x-berth.standby, which needs one replica',
+  );
+});
