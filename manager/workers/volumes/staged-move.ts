@@ -24,7 +24,11 @@ export const REPLACES: Record<StagedMove['kind'], Replaces> = {
 };
 
 /** A failure that another attempt would only repeat. */
-export class Hopeless extends Error {}
+export class Hopeless extends Refusal {
+  constructor(message: string) {
+    super('conflict', message);
+  }
+}
 
 export interface StagedAttempt {
   move: Move & { staged: StagedMove };
