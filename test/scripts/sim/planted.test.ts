@@ -188,10 +188,22 @@ test.for([
   expect(await firstToBreak(invariant)).toBeDefined();
 });
 
+/** A written scenario with no standby, for a bug that random ones are slow to find. */
+const written = (place, operations) => (seed) =>
+  afterFirstCopy(seed, operations, { ...PROJECT, place, standby: undefined });
+
 const skip = (owner, name) => wrap(owner, name, async () => undefined);
 
 test.for([
-  ['empty-start', 'an agent starts a task without checking its disks', () => skip(SeenData.prototype, 'guard')],
+  [
+    'empty-start',
+    'an agent starts a task without checking its disks',
+    () => skip(SeenData.prototype, 'guard'),
+    written('disk', [
+      { type: 'unmount', host: 'n1', mountPoint: '/mnt/disk', forMs: 20_000, afterMs: 0 },
+      { type: 'power-cut', host: 'n1', forMs: 1500, afterMs: 1000 },
+    ]),
+  ],
   [
     'empty-start',
     'no anonymous volume is said to be written to',
@@ -200,6 +212,7 @@ test.for([
         const report = amend(...args);
         return report && { ...report, volumes: report.volumes?.map((each) => ({ ...each, isWritten: false })) };
       }),
+    written('anonymous', [{ type: 'availability', host: 'n1', availability: 'drain', afterMs: 20_000 }]),
   ],
   ['second-writer', 'an agent starts a task beside any container', () => skip(DuplicateWriters.prototype, 'guard')],
   [
@@ -210,15 +223,19 @@ test.for([
       skip(Copies.prototype, 'guard');
       skip(Copies.prototype, 'mark');
     },
+    written('volume', [
+      { type: 'move', stack: 'a', index: 0, to: 0, afterMs: 0 },
+      { type: 'copy-store-back', forMs: 500, afterMs: 15_000 },
+    ]),
   ],
   [
     'overreach',
     'a stack forgets which files it came from',
     () => alter((record) => record.source?.files && { ...record, source: { ...record.source, files: [] } }),
   ],
-])('"%s" is caught when %s', { timeout: 120_000 }, async ([invariant, , plant]) => {
+])('"%s" is caught when %s', { timeout: 120_000 }, async ([invariant, , plant, family]) => {
   plant();
-  expect(await firstToBreak(invariant, dataScenarioOf)).toBeDefined();
+  expect(await firstToBreak(invariant, family ?? dataScenarioOf, family && MAX_WRITTEN_SEEDS)).toBeDefined();
 });
 
 const LOST = [{ type: 'lose-host', stack: 'a', afterMs: 0 }];

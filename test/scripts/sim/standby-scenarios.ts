@@ -6,11 +6,11 @@ export const PROJECT = {
 };
 
 /** The database runs on n1 and has a copy on n2 when the operations begin. */
-export function afterFirstCopy(seed, operations, { project = PROJECT, isManager = false } = {}) {
+export function afterFirstCopy(seed, operations, project = PROJECT) {
   const host = (name) => ({ name, labels: {}, isOld: false, memoryGib: 8, gpus: 0 });
   return {
     ...{ family: 'data', seed, hasFstab: true },
-    hosts: [host('n1'), { ...host('n2'), isManager }],
+    hosts: [host('n1'), host('n2')],
     operations: [
       { type: 'availability', host: 'n2', availability: 'pause', afterMs: 1500 },
       { type: 'up', project, afterMs: 500 },

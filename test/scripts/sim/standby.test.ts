@@ -35,3 +35,9 @@ test('a service that is cut off from both is killed before its standby starts, a
     ]),
   );
 });
+
+test('a service runs on its standby within 30 s of losing its node', async () => {
+  const { violation, reached } = await run(afterFirstCopy(1, [{ type: 'lose-host', stack: 'a', afterMs: 0 }]));
+  expect(violation).toBeUndefined();
+  expect(reached).toContain('a service runs on its standby while its node stays lost');
+});
