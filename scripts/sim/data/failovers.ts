@@ -34,8 +34,8 @@ export class Failovers {
   readonly forced = new Set<string>();
   private readonly cluster: DataCluster;
   private readonly all = new Map<string, Failover>();
-  /** By row: when it was written, and the rows of the same transaction. */
-  private readonly writes = new Map<number, { atMs: number; rows: number[] }>();
+  /** By row: who wrote it and when, and the rows of the same transaction. */
+  private readonly writes = new Map<number, { service: string; atMs: number; rows: number[] }>();
   /** The rows that failovers have gone on without, and that the user has not removed. */
   private readonly leftBehind = new Set<number>();
   private readonly startedAtMs = new Map<Container, number>();
@@ -44,8 +44,8 @@ export class Failovers {
     this.cluster = cluster;
   }
 
-  written(rows: number[]): void {
-    for (const row of rows) this.writes.set(row, { atMs: this.cluster.time.nowMs, rows });
+  written(service: string, rows: number[]): void {
+    for (const row of rows) this.writes.set(row, { service, atMs: this.cluster.time.nowMs, rows });
   }
 
   removedByUser({ rows }: Folder): void {
@@ -87,7 +87,8 @@ export class Failovers {
     const failover = this.ofService(task.service).find((each) => isToCopy(each) && each.commit > sinceCommit);
     if (!failover) return false;
     const lost = [...from.rows].filter((row) => !to.rows.has(row));
-    const times = lost.map((row) => this.writes.get(row)?.atMs ?? 0);
+    const writes = lost.flatMap((row) => this.writes.get(row) ?? []);
+    const times = writes.flatMap(({ service, atMs }) => (service === task.service ? atMs : []));
     const [firstMs, lastMs] = [Math.min(...times), Math.max(...times)];
     const start = `${view.name} starts on ${to.name}, which lacks`;
     if (firstMs < (failover.staged?.asOfMs ?? 0))

@@ -204,7 +204,7 @@ export class Rows {
   }
 
   /** One transaction: a row in each of the container's folders. */
-  write({ view, mounts, isFrozen }: Container): void {
+  write({ task, view, mounts, isFrozen }: Container): void {
     if (isFrozen?.()) return;
     const rows: number[] = [];
     for (const { folder, writes } of mounts) {
@@ -218,7 +218,7 @@ export class Rows {
           `${view.name} writes to ${folder.name}, whose slot has gone on with a copy`,
         );
     }
-    this.cluster.failovers.written(rows);
+    this.cluster.failovers.written(task.service, rows);
   }
 
   deleting(host: string, volume: string, folder: Folder): void {
