@@ -201,13 +201,18 @@ export function dataScenarioOf(seed: number): DataScenario {
     () => ({ type: 'engine', host: host(), is: dice.pick(['stopped', 'unreachable', 'refusing']), forMs: forMs() }),
     () => ({ type: 'kill-container', host: host(), index: dice.between(0, 5) }),
   ];
+  /** Once a move has had time to end, the user tries two of the stack's volumes. The live one is refused. */
+  const removeOriginal = ({ stack: name, index } = volume()): (Step & { afterMs: number })[] => [
+    { type: 'volume-rm', stack: name, index, afterMs: 8000 },
+    { type: 'volume-rm', stack: name, index: index + 1, afterMs: 500 },
+  ];
   const ofMoves: typeof makers = [
     () => move(),
     () => move(),
     () => empty(),
     () => [move(), { type: 'cancel-move', ...volume() }],
     () => [move(), move('use-original')],
-    () => [move(), { type: 'volume-rm', ...volume() }, move()],
+    () => [move(), ...removeOriginal(), move()],
     () => [
       ...dice.pick<Step[]>([
         [{ type: 'backup' }, move()],
