@@ -33,13 +33,7 @@ function scheduledMs(state: State, status: SnapshotStatus): number {
   const cron = (config ? config.schedule : undefined) ?? schedule;
   const [key, known] = [`${cron} ${timezone}`, scheduled.get(status)];
   if (known?.key === key) return known.atMs;
-  let atMs: number;
-  try {
-    atMs = nextRunMs({ cron, timezone }, status.triedAtMs);
-  } catch {
-    // The API takes any text as a service's schedule. Its data is then saved on the cluster's.
-    atMs = nextRunMs({ cron: schedule, timezone }, status.triedAtMs);
-  }
+  const atMs = nextRunMs({ cron, timezone }, status.triedAtMs);
   scheduled.set(status, { key, atMs });
   return atMs;
 }
