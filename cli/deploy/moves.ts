@@ -102,5 +102,6 @@ export async function followMove(context: Context, begun: MoveView, report: Move
 }
 
 export function movedLine(move: MoveView): string {
+  if (move.kind === 'failover') return `Switched ${namesIn(move)} to the standby on ${move.to}, with nothing lost.`;
   return `Moved ${namesIn(move)} to ${move.to} (${formatBytes(move.copiedBytes)}, verified).`;
 }

@@ -10,7 +10,6 @@ import { Diagnosis } from '../protocol/doctor.ts';
 import { JoinAnswer, JoinRequest } from '../protocol/messages.ts';
 import { DataName } from '../protocol/staging.ts';
 import { NodeUsage, TaskStats } from '../protocol/usage.ts';
-import { VolumeName } from '../protocol/volumes.ts';
 import { Health, ManagerKeys, ManagerView } from './managers.ts';
 import { ChannelRequest, ChannelView } from './notifications.ts';
 import { OverviewLine } from './overview.ts';
@@ -92,7 +91,6 @@ const DeployedQuery = z.object({ of: z.string(), revision: Count.optional() });
 
 const ByName = z.object({ name: z.string() });
 const ByObjectName = z.object({ name: ObjectName });
-const ByVolumeName = z.object({ name: VolumeName });
 const ByDataName = z.object({ name: DataName });
 const ByImageId = z.object({ id: ImageId });
 const ById = z.object({ id: z.string().max(64) });
@@ -525,7 +523,7 @@ export const ROUTES = {
   'DELETE /v1/volumes/:name': {
     summary: 'Remove a volume from one node, or give up one whose node is gone',
     access: 'admin',
-    params: ByVolumeName,
+    params: ByDataName,
     query: z.object({ node: z.string().optional(), forget: Flag }),
     answer: VolumeChange,
   },

@@ -109,6 +109,9 @@ export const RECEIVE_ARCHIVE = call('receive-archive', One.extend({ transfer: Id
 /** Says that a standby has received a whole copy. The node keeps that copy until it has the next whole one. */
 export const KEEP_COPY = call('keep', Sources.extend({ asOfMs: z.number() }), Done);
 
+/** Whether a standby still has a whole copy that is no older than `asOfMs`. A prune of its volumes takes that away. */
+export const CHECK_COPY = call('check', Sources.extend({ asOfMs: z.number() }), z.object({ isWhole: z.boolean() }));
+
 /**
  * Makes the staged copy the node's live data. What was there is kept under the name `keptAs`. With `asOfMs` it takes a
  * standby's last whole copy, which must be no older. Once begun it ends even if the manager goes away, and repeating it

@@ -128,7 +128,7 @@ test('a drain switches to the standby and loses nothing, and what that node had 
   await copiedTo('n2');
 });
 
-test('a failover by hand asks before it leaves writes behind, and removing the stack removes its copies', async () => {
+test('a failover by hand asks first and needs a whole copy, and removing the stack removes its copies', async () => {
   await cluster.berth('stop', 'shop_db');
   await copiedTo('n2');
   await cluster.agents.n1.stop();
@@ -137,6 +137,9 @@ test('a failover by hand asks before it leaves writes behind, and removing the s
     code: 2,
     stderr: expect.stringMatching(/n1 is not answering, so shop_db would go on from the copy on n2/),
   });
+  await lab.docker('n2', 'volume', 'rm', ...(await volumesOn('n2')).filter((name) => name.startsWith('berth-')));
+  expect((await cluster.run(['failover', 'shop_db', '--force'])).stderr).toContain('n2 has lost its copy');
+  expect(await standby()).toMatchObject({ asOf: null });
   cluster.agents.n1.start();
   await cluster.nodesReady();
   await cluster.berth('rm', 'shop');
@@ -188,7 +191,9 @@ test("a node is emptied of a project's folder while its service runs, and the se
   expect(await deploy()).toMatchObject({ code: 0 });
   expect(await cluster.ps('wiki')).toMatchObject([{ node: 'n2', containerId: task.containerId }]);
 
-  expect((await cluster.run(['volume', 'move', '/srv/wiki/pages', 'n1'])).stderr).toContain('n1: it has other files');
+  expect((await cluster.run(['volume', 'move', '/srv/wiki/pages', 'n1'])).stderr).toContain(
+    'n1: it still has the files that an earlier move left',
+  );
   rmSync(lab.path('n1', 'srv', 'wiki', 'pages'), { recursive: true });
   await cluster.berth('volume', 'move', '/srv/wiki/pages/', 'n1');
   await untilPasses(() => expect(log('n1')).toBe('settings\nstopped\nsettings\nstopped\nsettings\n'));

@@ -113,7 +113,7 @@ export class SeenData {
       const { loss, now } = await this.examine(expected);
       if (now) await this.remember(new Map([[expected.source, now]]));
       if (!loss) continue;
-      const back = 'it starts when that is back (scale it to 0 while you restore a backup)';
+      const back = `it starts when that is back, as after "berth snapshot restore ${task.service}" or "berth failover ${task.service}" (stop it while you copy files in yourself)`;
       const giveUp = `"berth volume unpin ${shortVolumeName(expected.name)} --node ${node}" lets it start without`;
       throw new EngineError('held', `${HELD_FOR_DATA}: on ${node}, ${loss}; ${back}, and ${giveUp}`);
     }

@@ -70,13 +70,18 @@ function asksForNode({ placement: { constraints = [] } }: Spec, node: Node): boo
     );
 }
 
+/** Whether Berth has copied a service's data, and with it what the service binds of its project's folder. */
+function isCarried(state: State, { name, spec }: Service): boolean {
+  const pins = state.pins.byService.of(name).values();
+  return spec.placement.projectNodeId !== undefined && someOf(pins, (pin) => pin.isCarried === true && !pin.isLeft);
+}
+
 function checkProjectFolder(state: State, service: Service): void {
   const { name, spec } = service;
   const node = state.nodes.get(spec.placement.projectNodeId);
   const paths = writtenPaths(spec);
   // A service whose data Berth has moved stays with that data, wherever it is deployed from.
-  const isCarried = someOf(state.pins.byService.of(name).values(), (pin) => pin.isCarried === true && !pin.isLeft);
-  if (!node || isCarried || Object.keys(paths).length === 0) return;
+  if (!node || isCarried(state, service) || Object.keys(paths).length === 0) return;
   const folder = state.files.tables.home.get(name) ?? folderInUse(state, service);
   const former = state.nodes.get(folder?.nodeId);
   if (!folder || !former || former.id === node.id || asksForNode(spec, node)) return;
@@ -108,6 +113,9 @@ export function servicesHomedElsewhere(state: State, stack: string, nodeId: stri
   // Pins outlive their service, so this also covers a stack that was removed.
   for (const pin of state.pins.tables.pin.values())
     if (pin.nodeId !== nodeId && pin.service.startsWith(`${stack}_`)) names.add(pin.service);
+  // These keep binding the folder, on the node that Berth has copied it to. Sending copies would replace their tasks.
+  for (const service of state.servicesByStack.of(stack).values())
+    if (isCarried(state, service)) names.delete(service.name);
   return [...names].map((name) => name.slice(stack.length + 1));
 }
 

@@ -293,7 +293,8 @@ export class VolumeMover {
     for (const move of moves.values()) {
       if (this.running.has(move.id)) continue;
       const run = this.ofSnapshots.get(move.id) ?? newRun();
-      run.progress.state = moveView(this.parts.state, move).state;
+      const { state, reason } = moveView(this.parts.state, move);
+      Object.assign(run.progress, { state, reason });
       this.running.set(move.id, run);
       if (move.staged?.kind !== 'snapshot') void this.carryOut(move.id, run);
       else if (!this.ofSnapshots.has(move.id)) this.parts.loop.post((tx) => releaseHeld(tx, move.id));

@@ -1,7 +1,7 @@
 // `berth volume ls`, `create` and `rm`.
 
 import type { VolumeChange, VolumeRequest } from '../../../shared/api/volumes.ts';
-import { isAnonymous, isLocalVolume } from '../../../shared/model/storage.ts';
+import { isAnonymous, isLocalVolume, isVolumeName } from '../../../shared/model/storage.ts';
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import { CREATE_VOLUME, LIST_ANONYMOUS, REMOVE_VOLUME } from '../../../shared/protocol/volumes.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
@@ -182,6 +182,11 @@ export async function removeVolume(
   actor: string,
 ): Promise<VolumeChange> {
   const { forget = false } = request;
+  if (!isVolumeName(request.name))
+    throw new Refusal(
+      'conflict',
+      `${request.name} is a folder, and Berth deletes none; delete it yourself, on its node`,
+    );
   const locations = await listVolumes(parts, /^[0-9a-f]{12,64}$/.test(request.name));
   const location = chooseLocation(locations, expandPrefix(locations, request.name), request.node, '--node');
   const { name, nodeId } = location;

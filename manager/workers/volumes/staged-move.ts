@@ -1,8 +1,10 @@
 // One attempt at a move, failover or restore that goes through a staging area. It goes on from the move's stored step.
+
 import type { MoveView } from '../../../shared/api/volumes.ts';
-import { PLACE_STAGED, type Replaces } from '../../../shared/protocol/staging.ts';
+import { CHECK_COPY, PLACE_STAGED, type Replaces } from '../../../shared/protocol/staging.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { advanceMove, finishMove, type Move } from '../../core/commands/volumes/moves.ts';
+import { putStandby } from '../../core/commands/volumes/standbys.ts';
 import type { Node } from '../../core/state/records.ts';
 import type { StagedMove } from '../../core/state/volumes.ts';
 import { dataSetOf } from '../../core/storage/data-sets.ts';
@@ -39,6 +41,23 @@ export interface StagedAttempt {
 }
 
 type Parts = WorkerContext & { staging: Staging; leases: Leases };
+
+/** A copy that its node has lost is forgotten, so that it is neither offered nor tried again. */
+async function checkCopy(
+  { loop, staging }: Parts,
+  move: StagedAttempt['move'],
+  to: Node,
+  signal: AbortSignal,
+): Promise<void> {
+  const { stagingId, sources, asOfMs = 0 } = move.staged;
+  if ((await staging.ask(to, CHECK_COPY, { stagingId, sources, asOfMs }, signal)).isWhole) return;
+  const problem = `${to.name} has lost its copy, as it does if its volumes are pruned; "berth snapshot restore" goes back to a snapshot`;
+  await loop.submit((tx) => {
+    const standby = [...tx.state.volumes.tables.standby.values()].find((each) => each.stagingId === stagingId);
+    if (standby) putStandby(tx, { ...standby, copy: undefined, problem });
+  });
+  throw new Hopeless(problem);
+}
 
 export async function carryOutStaged(
   parts: Parts,
@@ -78,6 +97,7 @@ export async function carryOutStaged(
   }
   if (staged.step !== 'placing') {
     if (kind !== 'restore' && !isSourceLost) await pass('stopping', { reads: 'stopped' });
+    if (asOfMs !== undefined) await checkCopy(parts, move, (await whenReady()).to, signal);
     if (isSourceLost) await leases.awaitEnd(move, progress, signal);
     await whenReady();
     const objection = await leases.lateObjectionTo(move);

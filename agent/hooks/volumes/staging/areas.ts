@@ -79,6 +79,13 @@ export class Area {
     return own.map(({ Name }) => Name.slice(stagingVolumeOf('').length));
   }
 
+  hasWholeCopy(sources: Source[], notBeforeMs: number): boolean {
+    const { whole } = this.record;
+    return (
+      whole !== undefined && whole.asOfMs >= notBeforeMs && sources.every(({ name }) => whole.names.includes(name))
+    );
+  }
+
   folderOf(name: string, side: Side = 'incoming'): string {
     const folder = this.record.folders[name];
     if (folder === undefined) throw new Error(`it has no copy of ${name}`);

@@ -2,6 +2,7 @@ import { stagingVolumeOf } from '../../../../shared/model/storage.ts';
 import type { Assignment } from '../../../../shared/model/task.ts';
 import type { Call } from '../../../../shared/protocol/call.ts';
 import {
+  CHECK_COPY,
   DISCARD_STAGING,
   KEEP_COPY,
   MARK_FOLDER,
@@ -145,6 +146,9 @@ export class Staging {
         await area.save({ whole: { side: 'incoming', asOfMs, names: sources.map(({ name }) => name) } });
         return {};
       }),
+      inArea(CHECK_COPY, async ({ stagingId, sources, asOfMs }) => ({
+        isWhole: (await Area.find(parts, stagingId))?.hasWholeCopy(sources, asOfMs) ?? false,
+      })),
       inArea(PLACE_STAGED, async (request) => {
         passes.forget(request.stagingId);
         return { kept: await placer.place(request) };

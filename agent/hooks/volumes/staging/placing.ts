@@ -78,11 +78,11 @@ export class Placer {
       const { tree, path } = await locate(this.parts, { ...source, exclude: undefined });
       const hasFiles = tree !== undefined && (await files.sizeOf(tree)).hasFiles;
       if (hasFiles && isReadOnly) continue;
-      const mayReplace = replaces === 'anything' || (replaces === 'old-copy' && (await isOldCopy(this.parts, name)));
-      if (hasFiles && !mayReplace)
-        throw new Error(
-          `it has other files in ${shortVolumeName(name)}, which Berth never overwrites; move or remove them`,
-        );
+      const isOld = hasFiles && (await isOldCopy(this.parts, name));
+      if (hasFiles && replaces !== 'anything' && !(replaces === 'old-copy' && isOld)) {
+        const what = isOld ? 'still has the files that an earlier move left in' : 'has other files in';
+        throw new Error(`it ${what} ${shortVolumeName(name)}, which Berth never overwrites; move or remove them`);
+      }
       const [below] = path === undefined ? [] : mountPointsBelow(table, path);
       if (below) throw new Error(`another disk is mounted at ${below}, inside ${name}`);
       const isMountPoint = path !== undefined && fileSystemOf(table, path)?.mountPoint === path;
@@ -110,8 +110,8 @@ export class Placer {
     if (this.saved.all.get(stagingId)?.moveId !== moveId) {
       const area = await Area.get(this.parts, stagingId);
       const { whole } = area.record;
-      const isWhole = whole && whole.asOfMs >= (asOfMs ?? 0) && sources.every(({ name }) => whole.names.includes(name));
-      if (asOfMs !== undefined && !isWhole) throw new Error('it no longer has that copy whole');
+      if (asOfMs !== undefined && !area.hasWholeCopy(sources, asOfMs))
+        throw new Error('it no longer has that copy whole');
       const side = asOfMs === undefined ? 'incoming' : (whole?.side ?? 'incoming');
       const placed = await this.check(sources, replaces);
       for (const { name } of placed)

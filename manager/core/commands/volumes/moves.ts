@@ -8,13 +8,14 @@
 // the data is still pinned where it was, and everything since `beginMove` can be repeated.
 
 import type { MoveView } from '../../../../shared/api/volumes.ts';
+import { isVolumeName } from '../../../../shared/model/storage.ts';
 import { Refusal } from '../../../../shared/util/errors.ts';
 import { nodeNameOf } from '../../state/find.ts';
 import { isAnswering, isWanted } from '../../state/queries.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import { type StagedMove, setAsideKey, type VolumeMove } from '../../state/volumes.ts';
-import { noteFilledPath, updateInventory, volumesIn } from '../../storage/inventory.ts';
+import { hasVolume, noteFilledPath, updateInventory, volumesIn } from '../../storage/inventory.ts';
 import { markMove } from '../../storage/marks.ts';
 import { whatHappensTo } from '../../storage/messages.ts';
 import { dataNamed, describe } from '../../storage/mounts.ts';
@@ -50,19 +51,10 @@ export function findMove(state: State, id: string | undefined): Move | undefined
 
 export function moveView(state: State, { id, volumes, fromNodeId, toNodeId, services, staged }: Move): MoveView {
   const [from, to] = [nodeNameOf(state, fromNodeId), nodeNameOf(state, toNodeId)];
-  const kind = staged?.kind ?? 'move';
-  return {
-    id,
-    kind,
-    volumes,
-    from,
-    to,
-    services,
-    state: staged?.step === 'copying' ? 'copying' : 'stopping',
-    copiedBytes: 0,
-    reason: null,
-    warnings: [],
-  };
+  const step: Pick<MoveView, 'state' | 'reason'> = staged?.isSourceLost
+    ? { state: 'waiting', reason: `${from} has to stop writing` }
+    : { state: staged?.step === 'copying' ? 'copying' : 'stopping', reason: null };
+  return { id, kind: staged?.kind ?? 'move', volumes, from, to, services, ...step, copiedBytes: 0, warnings: [] };
 }
 
 /** Throws if a `berth run` or `berth cp` is using the data, since the move would cut it off. */
@@ -160,9 +152,16 @@ export function finishMove(
   const role = staged?.isSourceLost || staged?.kind === 'restore' ? 'superseded' : 'original';
   const begun = moveView(state, move);
   const isLeft = fromNodeId !== toNodeId && state.nodes.get(fromNodeId) !== undefined;
-  const left = isLeft ? move.volumes.map((name) => ({ name, node: begun.from, state: role }) as const) : [];
-  const view = endMove(tx, { ...begun, ...outcome, kept: [...left, ...(outcome.kept ?? [])], state: 'moved' });
   const source = state.volumes.inventories.get(fromNodeId);
+  const stillThere = move.volumes.filter((name) => !isVolumeName(name) || hasVolume(source, name));
+  const left = isLeft ? stillThere.map((name) => ({ name, node: begun.from, state: role }) as const) : [];
+  const view = endMove(tx, {
+    ...begun,
+    ...outcome,
+    reason: null,
+    kept: [...left, ...(outcome.kept ?? [])],
+    state: 'moved',
+  });
   if (staged?.isSourceLost) endLostTasks(tx, move);
   for (const volume of move.volumes) {
     const stack = source && volumesIn(source).find(({ name }) => name === volume)?.stack;

@@ -1,6 +1,7 @@
 // Going back to the original that a volume move left on its source node.
 
 import type { MoveRequest, MoveView } from '../../../../shared/api/volumes.ts';
+import { shortVolumeName } from '../../../../shared/model/storage.ts';
 import { Refusal } from '../../../../shared/util/errors.ts';
 import { findNode } from '../../state/find.ts';
 import { isAnswering, isWanted } from '../../state/queries.ts';
@@ -43,8 +44,17 @@ export function useOriginal(tx: Transaction, volume: string, request: MoveReques
   const { state } = tx;
   const { tables } = state.volumes;
   const to = findNode(state, request.to);
-  if (!hasOriginal(state, to.id, volume))
-    throw new Refusal('conflict', `${to.name} has no original of ${volume} from a move`);
+  if (!hasOriginal(state, to.id, volume)) {
+    const prefix = `${shortVolumeName(volume)}-superseded-`;
+    const kept = [...state.volumes.setAsideByNode.of(to.id).keys()]
+      .filter((name) => name.startsWith(prefix))
+      .sort()
+      .at(-1);
+    const hint = kept
+      ? `; what was replaced there is in ${kept}, and "Go back to superseded data" in docs/data.md has the steps`
+      : '';
+    throw new Refusal('conflict', `${to.name} has no original of ${volume} from a move${hint}`);
+  }
   if (!isAnswering(state, to.id)) throw new Refusal('conflict', `${to.name} is not answering`);
   // If a restore could not tell which copy is live, slots are pinned to copies that are set aside. Those count as live
   // here.

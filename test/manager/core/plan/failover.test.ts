@@ -10,6 +10,7 @@ import {
   failoverToCopy,
   whyNotAutomatic,
 } from '../../../../manager/core/plan/failover.ts';
+import { servicesHomedElsewhere } from '../../../../manager/core/secrets/homes.ts';
 import { allLocations } from '../../../../manager/core/storage/locations.ts';
 import { standbyView } from '../../../../manager/core/views/standbys.ts';
 import { fullSet } from '../../../../manager/dispatcher/assignments.ts';
@@ -185,4 +186,12 @@ test('a service with a standby is not scaled up', () => {
   expect(() => worldWith({ db: db() }).scale({ demo_db: 2 })).toThrow(
     'demo_db has x-berth.standby, which needs one replica',
   );
+});
+
+test("after a failover, a deploy from the project's folder goes on binding it, and sends no copies", () => {
+  const world = worldWith({ db: db() });
+  const placement = { projectNodeId: world.node('n1').id };
+  world.deploy({ db: db({}, { placement }) }).settle();
+  world.copy().down('n1').failOver();
+  expect([world.home(), servicesHomedElsewhere(world.state, 'demo', placement.projectNodeId)]).toEqual(['n2', []]);
 });
