@@ -7,11 +7,12 @@ import type { TaskAffinity } from '../scheduler/filter.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { assign } from '../scheduler/schedule.ts';
-import { holdsRoom, isAnswering, occupantsOf } from '../state/queries.ts';
+import { baseOf, holdsRoom, isAnswering, occupantsOf } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
 import { relocationKey, type State } from '../state/state.ts';
 import { createTask } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
+import { pinsHolding } from '../storage/pinning.ts';
 
 interface Move {
   node: Node;
@@ -50,6 +51,8 @@ export class Relocator {
     const move = this.toGroup(asSuccessor) ?? this.toProject(asSuccessor);
     if (!move || judgeOf(state, task.spec).firstFailingFilter(offerTo(state, move.node, asSuccessor, move.affinity)))
       return false;
+    // A drain lets a task run on while its data is copied. A successor away from that data would be stopped at once.
+    if (pinsHolding(state, task.spec, baseOf(task)).some(({ nodeId }) => nodeId !== move.node.id)) return false;
     const fields = { desired: 'ready', replaces: task.id, followsGroup: true } as const;
     affinities.placed(assign(state, createTask(tx, task.spec, task.slot, fields), move.node, move.affinity));
     return true;

@@ -195,3 +195,26 @@ test("after a failover, a deploy from the project's folder goes on binding it, a
   world.copy().down('n1').failOver();
   expect([world.home(), servicesHomedElsewhere(world.state, 'demo', placement.projectNodeId)]).toEqual(['n2', []]);
 });
+
+test('a service whose data is still being copied off a drained node does not follow its project without it', () => {
+  const world = new World(['n1', 'n2']);
+  world.inventory('n1', { volumes: ['data', 'cache'] }).inventory('n2', { volumes: [] });
+  world.deploy({ db: db(), cache: service({ mounts: [volume('cache')], own: { standby: {} } }) }).settle();
+  const [fromNodeId, toNodeId] = ['n1', 'n2'].map((name) => world.node(name).id);
+  const finish = (id) => {
+    world.run((tx) => advanceMove(tx, id, 'stopping'));
+    world.settle().run((tx) => finishMove(tx, id, { copiedBytes: 0, warnings: [] }));
+    world.settle();
+  };
+  for (const [id, name] of Object.entries({ data: 'demo_db', cache: 'demo_cache' })) {
+    const staged = { kind: 'failover', stagingId: id, step: 'copying', sources: [{ name: id, bytes: 1 }] };
+    world.run((tx) =>
+      beginMove(tx, { id, actor: 'ann', volumes: [id], services: [name], fromNodeId, toNodeId, staged }),
+    );
+  }
+  world.run((tx) => tx.state.nodes.put({ ...world.node('n1'), availability: 'drain' }));
+  finish('cache');
+  expect([world.home('demo_db'), world.home('demo_cache')]).toEqual(['n1', 'n2']);
+  finish('data');
+  expect([world.home('demo_db'), world.home('demo_cache')]).toEqual(['n2', 'n2']);
+});
