@@ -31,6 +31,7 @@ async function judge(cluster: Cluster, kind: RoundKind, restored: SnapshotView[]
   const { report } = cluster;
   const events = await insist(() => cluster.newEvents());
   for (const { time, type, message } of events) report.note(`EVENT ${time} ${type}: ${message}`);
+  report.fail(...events.filter(({ type }) => type === 'decision.stuck').map(({ message }) => message));
   for (const { name, history, program } of cluster.services) {
     const failovers = events.filter(({ type, service }) => type === 'standby.failover' && service === name);
     if (failovers.length > 0 && kind !== 'cut' && kind !== 'kill')
