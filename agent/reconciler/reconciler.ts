@@ -101,6 +101,9 @@ export class Reconciler {
   }
 
   assign({ full, tasks, removed, keep }: SetChange): void {
+    // Only a manager whose state may be out of date sends `keep`. It may not know of a standby, so it ends no lease.
+    const known = keep ? [...(this.observed.desired?.tasks.values() ?? this.parts.files.restorable)] : [];
+    const leases = new Map(known.map(({ id, lease }) => [id, lease]));
     if (full) {
       this.observed.desired = { tasks: new Map(), keep: new Set(keep) };
       // A set that arrives after the lease has lapsed may be out of date, so it doesn't let fenced tasks start.
@@ -109,7 +112,8 @@ export class Reconciler {
     const { desired } = this.observed;
     if (!desired) return;
     for (const task of tasks) {
-      desired.tasks.set(task.id, task);
+      const lease = leases.get(task.id);
+      desired.tasks.set(task.id, lease ? { ...task, lease } : task);
       desired.keep.delete(task.id);
     }
     for (const id of removed) {

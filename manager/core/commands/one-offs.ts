@@ -164,7 +164,7 @@ function databasesInUse({ container, placement }: Spec, others: Task[]): string[
 /** What the user is told when a one-off task starts. */
 export function warningFor({ oneOff }: Task): string | undefined {
   if (!oneOff?.readOnly) return undefined;
-  const wayOut = `to write there, use "berth exec", stop ${oneOff.service} first, or add --force`;
+  const wayOut = `to write there, use "berth exec" or stop ${oneOff.service} first`;
   return `${oneOff.readOnly.join(', ')} is read-only, since another container is using it; ${wayOut}`;
 }
 

@@ -144,7 +144,8 @@ function onTaskChanges(tx: Transaction, changes: Change<'task'>[]): void {
 
 /** Has every service that writes data reconciled, since it may be waiting for an earlier writer to end. */
 function wakeWriters({ state, work }: Transaction): void {
-  for (const { name, spec } of state.services.values()) if (writtenKeys(spec, '1').length > 0) work.services.add(name);
+  for (const { name, spec } of state.services.values())
+    if (writtenKeys(spec, '1').length + state.pins.anonymousByService.of(name).size > 0) work.services.add(name);
 }
 
 function hasRemovedServices({ state }: Transaction): boolean {

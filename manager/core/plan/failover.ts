@@ -117,7 +117,10 @@ export function failoverToCopy(
 ): { standby: Standby; move: Omit<Move, 'id' | 'actor'>; asOfMs: number } {
   const { standby, to, set } = standbyToPromote(state, nowMs, name);
   const { copy, services, liveNodeId: fromNodeId, stagingId } = standby;
-  if (!copy) refuse(`${to.name} has no whole copy of the data of ${standby.service} yet`);
+  if (!copy)
+    refuse(
+      `${to.name} has no whole copy of the data of ${standby.service}; if its node is lost, "berth snapshot restore ${standby.service}" goes back to a snapshot`,
+    );
   const { asOfMs, sources } = copy;
   const written = sources.filter(({ isReadOnly }) => !isReadOnly).map((source) => source.name);
   const isCopied = (data: string): boolean => written.some((each) => isPartOf(each, data));
@@ -138,7 +141,7 @@ export function failoverRisks(
   const [from, to] = [nodeNameOf(state, liveNodeId), nodeNameOf(state, nodeId)];
   const age = formatDuration(Math.max(1000, Math.round((nowMs - (copy?.asOfMs ?? 0)) / 1000) * 1000));
   return [
-    `${cause}, so ${service} would go on from the copy on ${to}, which is ${age} old; what was written since stays on ${from}, as superseded`,
+    `${cause}, so ${service} would go on from the copy on ${to}, which is ${age} old; whatever ${from} has that is newer stays there, as superseded`,
     ...(copy?.isLeased || isAnswering(state, liveNodeId)
       ? []
       : [`${service} may still be running on ${from}; switch that node off first`]),

@@ -209,9 +209,6 @@ class Assessment {
   drained(name: string, tasksOnNode: Task[]): Row {
     const service = this.state.services.get(name);
     const findings = this.stopping(tasksOnNode);
-    for (const { oneOff } of tasksOnNode.filter((task) => isWanted(task) && holdsRoom(task)))
-      if (oneOff)
-        this.warnings.add(`a "berth run" of ${oneOff.service} is still going on there, and a drain doesn't end it`);
     for (const slot of new Set(tasksOnNode.map((task) => task.slot))) {
       const { current, successor } = occupantsOf(this.state.slotTasks(name, slot));
       if (!service || !current) continue;
@@ -354,7 +351,10 @@ export function* progressOf(state: State, nowMs: () => number, query: ProgressQu
   }
   if (query.node !== undefined) {
     const tasks = [...state.tasksByNode.of(findNode(state, query.node).id).values()];
-    for (const name of new Set(tasks.map((task) => task.spec.service))) {
+    for (const { oneOff } of tasks.filter((task) => isWanted(task) && holdsRoom(task)))
+      if (oneOff)
+        warnings.add(`a "berth run" of ${oneOff.service} is still going on there, and a drain doesn't end it`);
+    for (const name of new Set(tasks.flatMap((task) => (task.oneOff ? [] : task.spec.service)))) {
       rows.push(
         assessment.drained(
           name,

@@ -43,13 +43,13 @@ export interface StagedAttempt {
 type Parts = WorkerContext & { staging: Staging; leases: Leases };
 
 /** A copy that its node has lost is forgotten, so that it is neither offered nor tried again. */
-async function checkCopy(
+export async function checkCopy(
   { loop, staging }: Parts,
-  move: StagedAttempt['move'],
+  staged: StagedMove,
   to: Node,
   signal: AbortSignal,
 ): Promise<void> {
-  const { stagingId, sources, asOfMs = 0 } = move.staged;
+  const { stagingId, sources, asOfMs = 0 } = staged;
   if ((await staging.ask(to, CHECK_COPY, { stagingId, sources, asOfMs }, signal)).isWhole) return;
   const problem = `${to.name} has lost its copy, as it does if its volumes are pruned; "berth snapshot restore" goes back to a snapshot`;
   await loop.submit((tx) => {
@@ -97,7 +97,7 @@ export async function carryOutStaged(
   }
   if (staged.step !== 'placing') {
     if (kind !== 'restore' && !isSourceLost) await pass('stopping', { reads: 'stopped' });
-    if (asOfMs !== undefined) await checkCopy(parts, move, (await whenReady()).to, signal);
+    if (asOfMs !== undefined) await checkCopy(parts, staged, (await whenReady()).to, signal);
     if (isSourceLost) await leases.awaitEnd(move, progress, signal);
     await whenReady();
     const objection = await leases.lateObjectionTo(move);

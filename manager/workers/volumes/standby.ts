@@ -1,4 +1,5 @@
 // Keeps each standby's copy fresh, and begins failovers. The mover carries those out.
+
 import type { MoveView } from '../../../shared/api/volumes.ts';
 import { DEFAULT_EVERY_MS, DEFAULT_MAX_PAUSE_MS } from '../../../shared/model/copies.ts';
 import { LEASE_MS } from '../../../shared/model/lease.ts';
@@ -18,7 +19,7 @@ import {
   standbyToPromote,
   whyNotAutomatic,
 } from '../../core/plan/failover.ts';
-import { findService, nodeNameOf } from '../../core/state/find.ts';
+import { findNode, findService, nodeNameOf } from '../../core/state/find.ts';
 import { holdsRoom, isAnswering, isStopped, isWanted } from '../../core/state/queries.ts';
 import type { Service, Task } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
@@ -27,6 +28,7 @@ import { NOT_FAILED_OVER, type Standby } from '../../core/state/volumes.ts';
 import { sourcesOf } from '../../core/storage/data-sets.ts';
 import { runWorker, type WorkerContext } from '../run.ts';
 import type { Leases } from './leases.ts';
+import { checkCopy } from './staged-move.ts';
 import type { Staging } from './staging.ts';
 
 const TICK_MS = 500;
@@ -121,11 +123,16 @@ export class StandbyWorker {
     const planned = await this.withLastPass(name);
     if (typeof planned !== 'string')
       return loop.submit((tx) => beginMove(tx, { ...planned, id: tx.random.id(), actor }));
-    const { standby, move } = await loop.read((state, nowMs) => {
+    const { standby, move, to, risks } = await loop.read((state, nowMs) => {
       const found = failoverToCopy(state, nowMs, name);
-      if (!force) throw new Unconfirmed(failoverRisks(state, nowMs, found.standby, planned));
-      return found;
+      return {
+        ...found,
+        to: findNode(state, found.move.toNodeId),
+        risks: failoverRisks(state, nowMs, found.standby, planned),
+      };
     });
+    if (move.staged) await checkCopy(this.parts, move.staged, to, this.parts.stopping);
+    if (!force) throw new Unconfirmed(risks);
     return loop.submit((tx) => this.beginFromCopy(tx, standby, move, actor));
   }
 

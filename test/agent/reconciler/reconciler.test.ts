@@ -37,6 +37,17 @@ test('a task hook is given the container before each start, and is told after th
   expect(it.engine.calls.splice(1)).toEqual(['prepare exited', 'start a', 'after a']);
 });
 
+test("a manager whose state may be out of date takes no task's lease away", async () => {
+  const it = await node();
+  const leases = [];
+  it.reconciler.parts.taskHooks.add({ assigned: ([{ lease }]) => leases.push(lease?.id) });
+  const assign = (assigned, keep) => it.reconciler.assign({ full: true, tasks: [assigned], removed: [], keep });
+  assign({ ...task('a'), lease: { id: 'lease', address: '10.0.0.2' } });
+  assign(task('a'), []);
+  assign(task('a'));
+  expect(leases).toEqual(['lease', 'lease', undefined]);
+});
+
 test('replicas share one pull and one network, and an untagged image means latest', async () => {
   const spec = { image: 'host:5000/box', networks: NETWORKS };
   const { engine } = await node(task('a', spec), task('b', spec));

@@ -5,10 +5,9 @@ import { scenarioOf } from '../../../scripts/sim/scenario.ts';
 import { describeFailure } from '../../../scripts/sim/shrink.ts';
 
 /** Fails on a seed that breaks an invariant. Gives the situations that were reached. */
-async function runSeeds(family, seeds, skipped = []) {
+async function runSeeds(family, seeds) {
   const reached = [];
   for (let seed = 1; seed <= seeds; seed++) {
-    if (skipped.includes(seed)) continue;
     const result = await run(family(seed));
     if (result.violation) expect.fail(await describeFailure(family(seed), result.violation));
     reached.push(...result.reached);
@@ -48,8 +47,7 @@ test('a few hundred seeds break no invariant, and get into real trouble', { time
 });
 
 test('seeds with volumes, moves, standbys and restores break no rule for data', { timeout: 300_000 }, async () => {
-  // Seed 100 shows an open fault that puts no data at risk: a drain that is called off half-way leaves a project split.
-  expect(await runSeeds(dataScenarioOf, 160, [100])).toEqual(
+  expect(await runSeeds(dataScenarioOf, 160)).toEqual(
     expect.arrayContaining([
       'a change is forced',
       "a slot starts on Compose's rows",

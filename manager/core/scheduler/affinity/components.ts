@@ -1,4 +1,4 @@
-import { hasEnded, isWanted } from '../../state/queries.ts';
+import { hasEnded, holdsRoom, isWanted } from '../../state/queries.ts';
 import type { Node, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { hadContainer, projectNodeIdOf } from '../../storage/pinning.ts';
@@ -66,7 +66,9 @@ export function readComponent(state: State, definition: ComponentDefinition): Co
     scores,
     pending: newest.filter(({ nodeId }) => nodeId === undefined),
     node: state.nodes.get(settled?.nodeId),
-    lastNodeId: (settled ?? memberSlots.flatMap(({ tasks }) => tasks.findLast(hadContainer) ?? [])[0])?.nodeId,
+    lastNodeId: (
+      settled ?? memberSlots.flatMap(({ tasks }) => tasks.findLast(hadContainer) ?? tasks.findLast(holdsRoom) ?? [])[0]
+    )?.nodeId,
     rules: [
       ...data.flatMap(({ rules }) => rules),
       ...memberSlots.flatMap((memberSlot) => projectFolderRules(state, memberSlot)),

@@ -128,3 +128,18 @@ test('beside a running database, no command can write to its files unless it is 
   expect(writes()).toEqual([true, true]);
   expect([...world.state.specs.values()].map((spec) => spec.service)).toEqual(['demo_db']);
 });
+
+test('a service whose data is in an anonymous volume starts as soon as the one-off task that had it has ended', () => {
+  const world = new World().deploy({ db: service() }).live(6000);
+  const [{ id, status }] = world.state.tasksOf('demo_db');
+  const volumes = [{ name: 'a'.repeat(64), target: '/data', isWritten: true }];
+  world.report(id, { ...status, anonymous: ['/data'], volumes });
+  world.do(stopServices, ['demo']).live(2000);
+  const task = run(world);
+  const running = () => world.up('demo_db').map((each) => each.service);
+  world.live(1000).do(startServices, ['demo']).live(5000);
+  expect(running()).toEqual(['demo_db.run']);
+  world.run((tx) => endOneOff(tx, task.id));
+  world.settle();
+  expect(running()).toEqual(['demo_db']);
+});
