@@ -83,7 +83,10 @@ async function measureStandby(fileSystem: 'ext4' | 'xfs'): Promise<void> {
   };
   await deploy(fileSystem, { services: { db } });
   const exec = (host: string, command: string): Promise<string> =>
-    sh(host, `docker exec -e PGHOST=127.0.0.1 -e PGUSER=postgres $(docker ps -qf label=berth.service=${fileSystem}_db) ${command}`);
+    sh(
+      host,
+      `docker exec -e PGHOST=127.0.0.1 -e PGUSER=postgres $(docker ps -qf label=berth.service=${fileSystem}_db) ${command}`,
+    );
   await until(() => exec('n1', 'psql -Atc "SELECT 1"'));
   await exec('n1', `pgbench -iq -s ${SCALE}`);
   await exec('n1', 'psql -c CHECKPOINT');

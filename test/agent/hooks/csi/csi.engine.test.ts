@@ -93,7 +93,9 @@ test('a volume follows its one writer through a crash, a reboot, an update and a
   await cluster.berth('node', 'activate', second);
   disk.plant('NodeUnstageVolume', 'INTERNAL');
   await cluster.berth('node', 'drain', first, '--detach');
-  await untilPasses(async () => expect(await cluster.berth('ps', '--all', 'demo', '--json')).toContain('NodeUnstageVolume'));
+  await untilPasses(async () =>
+    expect(await cluster.berth('ps', '--all', 'demo', '--json')).toContain('NodeUnstageVolume'),
+  );
   disk.plant('NodeUnstageVolume', 'hang');
   await killDuring('NodeUnstageVolume', first);
   await throughout(1000, () => expect(disk.calls('db').at(-1).node).toBe(first));
