@@ -11,6 +11,8 @@ start() {
     # A small log makes for frequent checkpoints, so that copies meet some.
     printf '%s\n' 'min_wal_size = 2MB' 'max_wal_size = 8MB' 'shared_buffers = 16MB' >>"$PGDATA/postgresql.conf"
   fi
+  # After a quick restart with the same pid, pg_ctl would take a killed server's file for the new one's, and not wait.
+  rm -f "$PGDATA/postmaster.pid"
   as_owner 'pg_ctl start --wait --timeout=300 --log=/tmp/postgres.log' || { cat /tmp/postgres.log; return 1; }
   [ "$is_new" ] || return 0
   # The templates are two thirds of the files, and never change.
