@@ -63,6 +63,7 @@ function answerCalls(agent, volumes) {
     'volumes.remove': ({ volume }) => ({ wasThere: volumes.splice(volumes.indexOf(volume), 1).length > 0 }),
     'volumes.discard': () => ({}),
     'staging.measure': () => ({ obstacle: 'rsync is not installed', sources: [] }),
+    'staging.check': () => ({ isWhole: true }),
     'staging.discard': () => ({}),
     'volumes.examine': () => ({
       found: { driver: 'local', hasOptions: false, labels: {} },
