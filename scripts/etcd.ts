@@ -1,3 +1,6 @@
+import { join } from 'node:path';
+import { cached } from './cache.ts';
+import { UnpackedPackages } from './debian.ts';
 import type { Command } from './process.ts';
 
 /** One member of an etcd for tests. */
@@ -19,4 +22,14 @@ export function etcdCommand(member: EtcdMember, all: EtcdMember[], dataDir: stri
     ...['--listen-peer-urls', peerUrl(member), '--initial-advertise-peer-urls', peerUrl(member)],
     ...['--initial-cluster', all.map((each) => `${each.name}=${peerUrl(each)}`).join()],
   ];
+}
+
+/** The etcd of Debian's next release, which checks users more strictly than older ones. */
+export async function newerEtcd(): Promise<string> {
+  const dir = await cached('etcd-forky', ['scripts/etcd.ts', 'scripts/debian.ts'], (target) =>
+    UnpackedPackages.with('forky', ['etcd-server'], async (tree) => {
+      await tree.copy('etcd', ['usr/bin'], target);
+    }),
+  );
+  return join(dir, 'etcd');
 }

@@ -25,8 +25,8 @@ export class LocalEtcd {
   children = [];
   #prefixes = 0;
 
-  async start({ size = 1, flags = [], tls = undefined } = {}) {
-    Object.assign(this, { flags, tls, dir: mkdtempSync(join(tmpdir(), 'berth-etcd-')) });
+  async start({ size = 1, flags = [], tls = undefined, program = 'etcd' } = {}) {
+    Object.assign(this, { flags, tls, program, dir: mkdtempSync(join(tmpdir(), 'berth-etcd-')) });
     const ports = await freePorts(2 * size);
     this.members = Array.from({ length: size }, (_, index) => ({
       name: `e${index}`,
@@ -43,8 +43,8 @@ export class LocalEtcd {
 
   run(index = 0) {
     const member = this.members[index];
-    const [program, ...args] = etcdCommand(member, this.members, join(this.dir, member.name), this.tls && 'https');
-    this.children[index] = spawn(program, [...args, ...this.flags], { stdio: 'ignore' });
+    const [, ...args] = etcdCommand(member, this.members, join(this.dir, member.name), this.tls && 'https');
+    this.children[index] = spawn(this.program, [...args, ...this.flags], { stdio: 'ignore' });
   }
 
   kill(index = 0) {

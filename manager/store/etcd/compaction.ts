@@ -3,9 +3,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../../shared/util/errors.ts';
 import type { Log } from '../../../shared/util/log.ts';
-import type { Etcd } from './connection.ts';
+import { type Etcd, EtcdError } from './connection.ts';
 
 const EVERY_MS = 300_000;
+/** That is so since 3.4.42, 3.5.28 and 3.6.9. */
+const NEEDS_ROOT =
+  'etcd lets only its root role compact, and will stop all changes at its quota; give etcd --auto-compaction-retention=10m, and the managers --etcd-compact off';
 
 async function latestRevision(etcd: Etcd): Promise<string> {
   return (await etcd.ask((client, options) => client.kv.range({ key: etcd.key('') }, options))).header.revision;
@@ -14,6 +17,7 @@ async function latestRevision(etcd: Etcd): Promise<string> {
 async function compact(etcd: Etcd, revision: string | undefined): Promise<void> {
   await etcd.ask((client, options) =>
     client.kv.compact({ revision }, options).catch((error: unknown) => {
+      if (/permission denied/.test(messageOf(error))) throw new EtcdError(NEEDS_ROOT, true);
       if (!/has been compacted/.test(messageOf(error))) throw error;
     }),
   );

@@ -1,3 +1,6 @@
+import { isIP } from 'node:net';
+import { checkServerIdentity } from 'node:tls';
+import { Channel, type ChannelOptions, credentials } from '@grpc/grpc-js';
 import { Etcd3, type IKeyValue, type IOptions, type IRequestOp } from 'etcd3';
 import { messageOf } from '../../../shared/util/errors.ts';
 
@@ -7,7 +10,7 @@ export interface EtcdOptions {
   endpoints: string[];
   /** What all of the cluster's keys start with. It ends in a slash. */
   prefix: string;
-  /** Undefined means plain text. With no `ca`, the host's own CAs are trusted. */
+  /** Undefined means plain text. With no `ca`, the CAs that Node trusts are used. */
   tls?: { ca?: Buffer | undefined; cert?: Buffer | undefined; key?: Buffer | undefined } | undefined;
   login?: { username: string; password: string } | undefined;
   /** How long a leader may be silent before another takes over. */
@@ -42,17 +45,61 @@ const JUST_ONCE = { execute: async (call: () => unknown) => call() } as NonNulla
 >['global'] &
   object;
 
-/** The client options for reaching one member. They are plain data, so that they can be sent to another thread. */
-export function addressOptions({ tls }: EtcdOptions, endpoint: string): IOptions {
+/** How to reach one member. It is plain data, so that it can be sent to another thread. */
+export interface MemberAddress {
+  endpoint: string;
+  /** What its certificate must name. */
+  host: string;
+  channelOptions: ChannelOptions;
+}
+
+export function memberAddress({ tls }: EtcdOptions, endpoint: string): MemberAddress {
+  const host = endpoint.replace(/:\d+$/, '').replace(/^\[(.*)\]$/, '$1');
   return {
-    hosts: `${tls ? 'https' : 'http'}://${endpoint}`,
-    credentials: tls && { rootCertificate: tls.ca as Buffer, certChain: tls.cert, privateKey: tls.key },
-    grpcOptions: {
+    endpoint,
+    host,
+    channelOptions: {
       'grpc.max_receive_message_length': -1,
       'grpc.enable_http_proxy': 0,
       'grpc.use_local_subchannel_pool': 1,
+      // gRPC would send an IP address as the TLS server name, which Node 25 and later refuse.
+      ...(tls && isIP(host) && { 'grpc.ssl_target_name_override': 'etcd.invalid' }),
     },
   };
+}
+
+/** The part of etcd3's client that logs in. It has no public counterpart. */
+interface Authenticating {
+  pool: { authenticator: { getCredentialsFromHost(): Promise<string> } };
+}
+
+/** A client of one member. The lease thread's script makes its own in the same way. */
+function clientOf(options: EtcdOptions, endpoint: string): Etcd3 {
+  const { tls, login } = options;
+  const { host, channelOptions } = memberAddress(options, endpoint);
+  const security = tls
+    ? credentials.createSsl(tls.ca, tls.key, tls.cert, {
+        checkServerIdentity: (_sent, cert) => checkServerIdentity(host, cert),
+      })
+    : credentials.createInsecure();
+  const grpcOptions = { channelFactoryOverride: () => new Channel(endpoint, security, channelOptions) };
+  const client = new Etcd3({
+    hosts: endpoint,
+    grpcOptions,
+    auth: login,
+    faultHandling: { global: JUST_ONCE, host: () => JUST_ONCE },
+  });
+  if (!login) return client;
+  // etcd3 would log in over a channel that has none of these options, shares a back-off of up to two minutes, and is
+  // never closed.
+  (client as unknown as Authenticating).pool.authenticator.getCredentialsFromHost = async () => {
+    const anonymous = clientOf({ ...options, login: undefined }, endpoint);
+    const { token } = await anonymous.auth
+      .authenticate({ name: login.username, password: login.password }, { deadline: Date.now() + CALL_TIMEOUT_MS })
+      .finally(() => anonymous.close());
+    return token;
+  };
+  return client;
 }
 
 export class EtcdError extends Error {
@@ -107,6 +154,7 @@ export class Etcd {
       try {
         return await ask(client, { deadline: Date.now() + timeoutMs });
       } catch (error) {
+        if (error instanceof EtcdError) throw error;
         const refusal = REFUSALS.find(([pattern]) => pattern.test(messageOf(error)));
         if (refusal) throw new EtcdError(refusal[1], true);
         causes.set(endpoints[index], causeOf(error));
@@ -146,13 +194,7 @@ export class Etcd {
   }
 
   private connect(index: number): Etcd['current'] {
-    const { endpoints, login } = this.options;
-    const client = new Etcd3({
-      ...addressOptions(this.options, endpoints[index] ?? ''),
-      auth: login && { ...login, callOptions: () => ({ deadline: Date.now() + CALL_TIMEOUT_MS }) },
-      faultHandling: { global: JUST_ONCE, host: () => JUST_ONCE },
-    });
-    return { index, client };
+    return { index, client: clientOf(this.options, this.options.endpoints[index] ?? '') };
   }
 }
 

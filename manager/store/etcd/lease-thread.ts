@@ -3,7 +3,7 @@
 
 import { createRequire } from 'node:module';
 import { Worker } from 'node:worker_threads';
-import { addressOptions, type EtcdOptions } from './connection.ts';
+import { type EtcdOptions, memberAddress } from './connection.ts';
 
 /** A main thread that is busy for longer than this is taken to be stuck, and loses the lease. */
 const MAX_BUSY_MS = 60_000;
@@ -13,17 +13,27 @@ const [FREE_AT, RENEWED_AT] = [0, 1];
 
 /** The thread's script. It asks every member at once, each time on a new connection, since any may be frozen. */
 const THREAD = `
-  const { library, members, leaseId, times, everyMs, maxBusyMs } = require('node:worker_threads').workerData;
-  const { Etcd3 } = require(library);
+  const { libraries, members, tls, login, leaseId, times, everyMs, maxBusyMs } = require('node:worker_threads').workerData;
+  const [{ Etcd3 }, grpc] = libraries.map((path) => require(path));
   const nowMs = () => process.hrtime.bigint() / 1000000n;
   // A Buffer reaches a thread as a Uint8Array, which gRPC refuses.
-  for (const { credentials = {} } of members)
-    for (const [name, bytes] of Object.entries(credentials)) credentials[name] = bytes && Buffer.from(bytes);
-  async function renew(member) {
+  const pems = tls && [tls.ca, tls.key, tls.cert].map((bytes) => bytes && Buffer.from(bytes));
+  async function renew({ endpoint, host, channelOptions }) {
     const sentAtMs = nowMs();
-    const client = new Etcd3(member);
-    setTimeout(() => client.close(), 3 * everyMs);
-    const stream = await client.leaseClient.leaseKeepAlive({ deadline: Date.now() + 3 * everyMs });
+    const checkServerIdentity = (_sent, cert) => require('node:tls').checkServerIdentity(host, cert);
+    const security = tls ? grpc.credentials.createSsl(...pems, { checkServerIdentity }) : grpc.credentials.createInsecure();
+    const channelOverride = new grpc.Channel(endpoint, security, channelOptions);
+    setTimeout(() => channelOverride.close(), 3 * everyMs);
+    let token;
+    const callInvocationTransformer = (call) => {
+      if (token) call.metadata.set('token', token);
+      return call;
+    };
+    const client = new Etcd3({ hosts: endpoint, grpcOptions: { channelOverride, callInvocationTransformer } });
+    const options = { deadline: Date.now() + 3 * everyMs };
+    // Since 3.4.42, 3.5.28 and 3.6.9, an etcd that has users renews no lease for a caller who is not logged in.
+    if (login) ({ token } = await client.auth.authenticate({ name: login.username, password: login.password }, options));
+    const stream = await client.leaseClient.leaseKeepAlive(options);
     stream.on('error', () => {}).on('data', ({ TTL }) => {
       if (Number(TTL) > 0 && sentAtMs > Atomics.load(times, ${RENEWED_AT})) Atomics.store(times, ${RENEWED_AT}, sentAtMs);
     });
@@ -56,8 +66,10 @@ export function renewWhileBusy(
   const markFree = (): bigint => Atomics.store(times, FREE_AT, nowMs());
   markFree();
   const workerData = {
-    library: createRequire(import.meta.url).resolve('etcd3'),
-    members: etcd.endpoints.map((endpoint) => addressOptions(etcd, endpoint)),
+    libraries: ['etcd3', '@grpc/grpc-js'].map((name) => createRequire(import.meta.url).resolve(name)),
+    members: etcd.endpoints.map((endpoint) => memberAddress(etcd, endpoint)),
+    tls: etcd.tls,
+    login: etcd.login,
     leaseId: lease.id,
     everyMs: lease.renewEveryMs,
     times,

@@ -1,11 +1,15 @@
+import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
+import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { pipeline } from 'node:stream';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { createCa, issueServerCert } from '../../../manager/cluster/pki/certificates.ts';
 import { keepCompact } from '../../../manager/store/etcd/compaction.ts';
 import { EtcdError } from '../../../manager/store/etcd/connection.ts';
 import { renewWhileBusy } from '../../../manager/store/etcd/lease-thread.ts';
 import { OutcomeUnknown } from '../../../manager/store/store.ts';
+import { newerEtcd } from '../../../scripts/etcd.ts';
 import { connectTo, leadOn, sharedEtcd, startEtcd } from '../../support/etcd.ts';
 import { eventually, untilPasses } from '../../support/eventually.ts';
 import { quiet, tempDir } from '../running.ts';
@@ -174,14 +178,34 @@ test('history is compacted, and a store is read whole across pages meanwhile', a
   expect(await valuesIn(store)).toHaveLength(1200);
 });
 
-test('TLS and a user get in, and a wrong authority or password is told as such', async () => {
+test('a certificate for another address is refused', async () => {
+  const dir = tempDir();
+  const ca = await createCa();
+  const { key, cert } = await issueServerCert(ca, ['127.0.0.1']);
+  writeFileSync(join(dir, 'key'), key);
+  writeFileSync(join(dir, 'cert'), cert);
+  const flags = ['--cert-file', join(dir, 'cert'), '--key-file', join(dir, 'key')];
+  const server = await startEtcd({ flags, tls: { ca: Buffer.from(ca.cert) } });
+  const relay = createServer((socket) =>
+    pipeline(socket, connect(server.members[0].clientPort, '127.0.0.1'), socket, () => undefined),
+  );
+  await once(relay.listen(0, '127.0.0.2'), 'listening');
+  onTestFinished(() => relay.close());
+  const endpoints = [`127.0.0.2:${relay.address().port}`];
+  await expect(connectTo(server.options({ endpoints })).get('x')).rejects.toThrow(/certificate/);
+});
+
+test.each([
+  ['the installed etcd', () => 'etcd'],
+  ['a newer etcd', newerEtcd],
+])('TLS and a user get in to %s, and a wrong authority or password is told as such', async (_name, find) => {
   const dir = tempDir();
   const [ca, other] = [await createCa(), await createCa()];
   const { key, cert } = await issueServerCert(ca, ['127.0.0.1']);
   writeFileSync(join(dir, 'key'), key);
   writeFileSync(join(dir, 'cert'), cert);
   const flags = ['--cert-file', join(dir, 'cert'), '--key-file', join(dir, 'key'), '--bcrypt-cost', '4'];
-  const server = await startEtcd({ flags, tls: { ca: Buffer.from(ca.cert) } });
+  const server = await startEtcd({ flags, tls: { ca: Buffer.from(ca.cert) }, program: await find() });
   const options = patient(server);
   await connectTo(options).ask(async (client) => {
     await client.role('root').create();
@@ -198,6 +222,20 @@ test('TLS and a user get in, and a wrong authority or password is told as such',
   beBusy(4000);
   await store.commit(batch(300, 'a'));
   expect(await valuesIn(store)).toHaveLength(300);
+  if (find === newerEtcd) {
+    const warn = vi.fn();
+    void keepCompact(asUser('right'), { ...quiet, warn }, store.leadership.ended, 10);
+    await untilPasses(() =>
+      expect(warn).toHaveBeenCalledWith({}, expect.stringContaining('--auto-compaction-retention')),
+    );
+  }
+  const user = asUser('right');
+  await user.get('x');
+  // A restart of etcd voids its tokens.
+  await server.kill();
+  await expect(user.get('x')).rejects.toThrow("can't be reached");
+  server.run();
+  await untilPasses(() => user.get('x'));
   await expect(asUser('wrong').get('x')).rejects.toThrow('refused the user name or the password');
   await expect(connectTo(options).get('x')).rejects.toThrow('give --etcd-user');
   await expect(asUser('right', { prefix: '/other/' }).get('x')).rejects.toThrow('may not read and write');
