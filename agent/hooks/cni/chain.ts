@@ -9,6 +9,8 @@ import { invoke } from './invoke.ts';
 /** The versions of the CNI specification that Berth supports, newest first. */
 const VERSIONS = ['1.1.0', '1.0.0', '0.4.0', '0.3.1', '0.3.0', '0.2.0', '0.1.0'];
 const INTERFACE = 'eth0';
+/** How often a plugin's DEL is tried once the namespace is gone. Some, such as `sbr`, can then never succeed. */
+const TRIES_WITHOUT_NAMESPACE = 5;
 
 const Json = z.record(z.string(), z.unknown());
 
@@ -27,6 +29,8 @@ export const Attachment = z.object({
   /** How many plugins have completed ADD, counted from the first, and how many have completed DEL, from the last. */
   added: z.int(),
   deleted: z.int(),
+  /** How often the next plugin's DEL has failed with no namespace. */
+  failedDeletes: z.int().optional(),
   /** The result of the last plugin that completed ADD. */
   result: Json.optional(),
 });
@@ -88,15 +92,22 @@ export async function addAll(fresh: Attachment, save: Save): Promise<Attachment>
 
 /** Runs DEL for each plugin, resuming where an earlier attempt stopped. */
 export async function deleteAll(attachment: Attachment, save: Save, log: Log): Promise<void> {
-  const { network, added } = attachment;
+  const { network, netns, added } = attachment;
   const left = [...network.plugins.entries()].toReversed().slice(attachment.deleted);
+  let { deleted, failedDeletes = 0 } = attachment;
   for (const [index, plugin] of left) {
-    await run('DEL', attachment, plugin).catch((error: unknown) => {
+    await run('DEL', attachment, plugin).catch(async (error: unknown) => {
+      if (!(error instanceof EngineError)) throw error;
       // Ignore a refusal from a plugin that never completed ADD. One that can't read its config fails DEL in the same
       // way, and the task would never end.
-      if (index < added || !(error instanceof EngineError) || error.kind !== 'refused') throw error;
-      log.warn({}, messageOf(error));
+      const isHopeless = index >= added && error.kind === 'refused';
+      if (!isHopeless && netns) throw error;
+      if (isHopeless || ++failedDeletes >= TRIES_WITHOUT_NAMESPACE) return log.warn({}, messageOf(error));
+      await save({ ...attachment, deleted, failedDeletes });
+      // After a reboot, the plugin's daemon may only be late.
+      throw new EngineError('transient', error.message);
     });
-    await save({ ...attachment, deleted: network.plugins.length - index });
+    [deleted, failedDeletes] = [deleted + 1, 0];
+    await save({ ...attachment, deleted, failedDeletes });
   }
 }

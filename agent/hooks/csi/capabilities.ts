@@ -51,10 +51,12 @@ async function controllerCapabilities(endpoint: Endpoint): ReturnType<typeof cap
     (await capabilities(endpoint, 'GetPluginCapabilities')).includes('CONTROLLER_SERVICE');
   if (!hasController || endpoint.config.attach === false) return [];
   return capabilities(endpoint, 'ControllerGetCapabilities').catch((error: unknown) => {
-    if (!(error instanceof CsiError && error.code === 'UNIMPLEMENTED')) throw error;
+    // The node plugin of SeaweedFS advertises a controller that it lacks, and crashes on this call.
+    const codes = endpoint.config.controller_socket ? ['UNIMPLEMENTED'] : ['UNIMPLEMENTED', 'UNAVAILABLE'];
+    if (!(error instanceof CsiError && codes.includes(error.code))) throw error;
     // Carrying on would skip attaching, which is the only step that keeps a disk from being used by two nodes.
     throw new Error(
-      `the CSI plugin ${endpoint.name} has a controller, but not on this socket; set its controller_socket, or "attach: false" if its volumes need no attaching`,
+      `the CSI plugin ${endpoint.name} has a controller, but that doesn't answer on this socket; set its controller_socket, or "attach: false" if its volumes need no attaching`,
     );
   });
 }

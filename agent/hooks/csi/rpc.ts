@@ -84,7 +84,9 @@ export async function call(endpoint: Endpoint, method: Method, request: Request)
         if (!error) return resolve(response);
         const code = grpc.status[error.code] ?? 'UNKNOWN';
         let cause = `${conceal(error.details, endpoint)} (${code})`;
-        if (code === 'DEADLINE_EXCEEDED') cause = `no answer within ${formatDuration(timeoutMs)}`;
+        // A plugin may answer with this code itself, and then says more than gRPC's own "Deadline exceeded".
+        if (code === 'DEADLINE_EXCEEDED' && /^Deadline exceeded/.test(error.details))
+          cause = `no answer within ${formatDuration(timeoutMs)}`;
         if (error.details.startsWith('No connection established')) cause = `can't connect to ${socket}`;
         const about = request.volumeId === undefined ? '' : ` of ${request.volumeId}`;
         reject(new CsiError(code, `the CSI plugin ${name} failed ${method}${about}: ${cause}`));

@@ -30,15 +30,23 @@ export class Volume {
     this.endpoint = { ...endpoint, hidden };
   }
 
-  /** Returns the host path at which the volume is mounted for the task. */
+  /**
+   * Returns the host path at which the volume is mounted for the task. The plugin is asked again for a mount that is in
+   * place, since that is when it mends a dead one. If it fails then, the mount is used as it is.
+   */
   async mount(taskId: string, writes: boolean): Promise<string> {
-    const { definition, traits, users, folder } = this.record;
-    const isOwn = hasTargetPerTask(this.record);
-    const target = isOwn ? `task-${taskId}` : 'shared';
-    const path = join(folder, target);
+    const { users, folder } = this.record;
+    const target = hasTargetPerTask(this.record) ? `task-${taskId}` : 'shared';
     if (!users[taskId]) await this.save({ users: { ...users, [taskId]: { target, writes } } });
-    if (await this.isInPlace(target)) return path;
+    await this.publish(target, writes).catch(async (error: unknown) => {
+      if (!(error instanceof CsiError && (await this.isInPlace(target)))) throw error;
+    });
+    return join(folder, target);
+  }
 
+  private async publish(target: string, writes: boolean): Promise<void> {
+    const { definition, traits, folder } = this.record;
+    const path = join(folder, target);
     const { volumeId, context, fsType, mountFlags, accessMode } = definition;
     const volumeCapability = {
       mount: { fsType, mountFlags },
@@ -47,9 +55,10 @@ export class Volume {
     const common = { volumeId, volumeContext: context, volumeCapability, secrets: this.endpoint.config.secrets };
     const isReaderOnly = accessMode.endsWith('reader-only');
     const stagingTargetPath = traits.stages ? join(folder, 'staging') : undefined;
-    await mkdir(stagingTargetPath ?? folder, { recursive: true, mode: 0o750 });
-    // Only an existing mount proves that the volume is still attached and staged: `done` stays in the record after a
-    // reboot.
+    // mkdir looks at a folder that exists, and so fails or hangs on a dead mount.
+    if (!(stagingTargetPath && (await isMounted(stagingTargetPath))))
+      await mkdir(stagingTargetPath ?? folder, { recursive: true, mode: 0o750 });
+    // Only an existing mount proves that the volume is still attached: `done` stays in the record after a reboot.
     const inPlace = await Promise.all(Object.keys(this.record.published).map((other) => this.isInPlace(other)));
     if (traits.attaches && !inPlace.includes(true)) {
       await this.runStep(this.step('attached'), async () => {
@@ -59,14 +68,18 @@ export class Volume {
       });
     }
     const onNode = { ...common, stagingTargetPath, publishContext: this.record.publishContext };
-    if (traits.stages && !inPlace.includes(true))
-      await this.runStep(this.step('staged'), () => call(this.endpoint, 'NodeStageVolume', onNode));
-    const readonly = isOwn ? !writes : isReaderOnly;
+    if (traits.stages)
+      await this.runStep(this.step('staged'), () => call(this.endpoint, 'NodeStageVolume', onNode)).catch(
+        (error: unknown) => {
+          if (!(error instanceof CsiError && inPlace.includes(true))) throw error;
+        },
+      );
+    const readonly = hasTargetPerTask(this.record) ? !writes : isReaderOnly;
     await this.runStep(this.publishing(target), () =>
       call(this.endpoint, 'NodePublishVolume', { ...onNode, targetPath: path, readonly }),
     );
     // If nothing is mounted, the task would write to an empty folder on the host, and its data would be lost.
-    if (await isMounted(path)) return path;
+    if (await isMounted(path)) return;
     throw new EngineError(
       'refused',
       `the CSI plugin ${definition.plugin} has published ${volumeId}, but nothing is mounted at ${path}; a plugin in a container needs that folder's parent as an rshared bind`,
@@ -109,7 +122,7 @@ export class Volume {
         await mark(undefined);
       throw error;
     }
-    await mark('done');
+    if (progress !== 'done') await mark('done');
   }
 
   private async undoMount(

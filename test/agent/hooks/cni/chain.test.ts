@@ -32,7 +32,10 @@ function setUp(cniVersion = '1.0.0') {
   const save = async (next) => {
     saved = next;
   };
-  return { plugins, network, logged, add: () => addAll(saved, save), del: () => deleteAll(saved, save, log) };
+  const reboot = () => {
+    saved = { ...saved, netns: '' };
+  };
+  return { plugins, network, logged, reboot, add: () => addAll(saved, save), del: () => deleteAll(saved, save, log) };
 }
 
 test.each([
@@ -65,6 +68,19 @@ test('a DEL that failed is tried again, and those that succeeded are not', async
   await del();
   await del();
   expect(namesOf(plugins.take()).slice(2)).toEqual(['DEL b', 'DEL a', 'DEL a']);
+});
+
+test('a DEL that always fails holds the others up only while there is a namespace', async () => {
+  const { plugins, logged, reboot, add, del } = setUp();
+  await add();
+  plugins.fail('DEL b', { code: 999, msg: 'no namespace' });
+  for (let tries = 0; tries < 6; tries++) await expect(del()).rejects.toThrow('no namespace');
+  reboot();
+  for (let tries = 0; tries < 4; tries++) await expect(del()).rejects.toMatchObject({ kind: 'transient' });
+  plugins.take();
+  await del();
+  expect(namesOf(plugins.take())).toEqual(['DEL b', 'DEL a']);
+  expect(logged).toEqual(['the CNI plugin b failed DEL on lan: no namespace']);
 });
 
 test.each([

@@ -77,7 +77,6 @@ test.each([
   const db = task('a', { fsType: 'xfs', mountFlags: ['noatime'], context: { share: '/x' } });
   const prepared = await csi.prepare(db, signal);
   expect(prepared.container.mounts).toEqual([{ type: 'bind', source: [...mounted].at(-1), target: '/v' }]);
-  expect(await (await open()).prepare(db, signal)).toEqual(prepared);
   expect(readFileSync(context.state.pathOf('csi.json'), 'utf8')).not.toContain('sesame');
   await csi.release('a');
   expect(methods()).toEqual(calls);
@@ -110,12 +109,11 @@ test.each([
     ];
     const [reader] = await Promise.all(tasks.map((each) => csi.prepare(each, signal)));
     expect(reader.container.mounts[0].readOnly).toBe(true);
-    expect(methods()).toEqual([UP[0], UP[1], ...targets.map(() => UP[2])]);
+    expect(methods()).toEqual([...UP, UP[1], UP[2]]);
+    const published = disk.calls('v').filter(({ method }) => method === UP[2]);
+    const byTarget = new Map(published.map((call) => [call.targetPath, call]));
     expect(
-      disk
-        .calls('v')
-        .slice(2)
-        .map((call) => [call.volumeCapability.accessMode.mode, call.readonly ?? false]),
+      [...byTarget.values()].map((call) => [call.volumeCapability.accessMode.mode, call.readonly ?? false]),
     ).toEqual(targets.map((flag) => [mode, flag]));
     await csi.release('a');
     expect(mounted.size).toBe(2);
@@ -145,6 +143,26 @@ test.each(['resumed', 'undone'])("work that was interrupted by the agent's death
   expect(count).toBeGreaterThan(10);
 });
 
+test('before each start the plugin gets its chance to mend the mount, and one that fails holds no start up', async () => {
+  const { open, methods, disk, server } = await setUp();
+  const csi = await open();
+  const prepared = await csi.prepare(task('a'), signal);
+  expect(await (await open()).prepare(task('a'), signal)).toEqual(prepared);
+  expect(methods()).toEqual([...UP, UP[1], UP[2]]);
+  disk.plant('NodePublishVolume', 'ALREADY_EXISTS');
+  expect(await csi.prepare(task('a'), signal)).toEqual(prepared);
+  server.forceShutdown();
+  expect(await csi.prepare(task('a'), signal)).toEqual(prepared);
+  mounted.clear();
+  await expect(csi.prepare(task('a'), signal)).rejects.toThrow("can't connect");
+});
+
+test('a node plugin that dies when it is asked for its controller is told apart', async () => {
+  const { open, disk } = await setUp();
+  disk.plant('ControllerGetCapabilities', 'UNAVAILABLE');
+  await expect((await open()).prepare(task('a'), signal)).rejects.toThrow('"attach: false"');
+});
+
 test('after a reboot every step is taken again, and the path is the same', async () => {
   const { open, methods } = await setUp();
   const prepared = await (await open()).prepare(task('a'), signal);
@@ -157,10 +175,9 @@ test.each([
   ...['INVALID_ARGUMENT', 'NOT_FOUND', 'ALREADY_EXISTS', 'PERMISSION_DENIED', 'UNIMPLEMENTED', 'UNAUTHENTICATED'].map(
     (code) => [code, 'refused'],
   ),
-  ...['ABORTED', 'FAILED_PRECONDITION', 'RESOURCE_EXHAUSTED', 'UNAVAILABLE', 'INTERNAL'].map((code) => [
-    code,
-    'transient',
-  ]),
+  ...['ABORTED', 'FAILED_PRECONDITION', 'RESOURCE_EXHAUSTED', 'UNAVAILABLE', 'INTERNAL', 'DEADLINE_EXCEEDED'].map(
+    (code) => [code, 'transient'],
+  ),
 ])('%s at any step is %s, and what came before is undone', async (code, kind) => {
   const { open, disk, expectClean } = await setUp();
   const csi = await open();
