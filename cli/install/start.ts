@@ -35,7 +35,7 @@ async function launch(
   await writeUnit(role, text);
   if (proxies) await writeProxyFile(proxyFileText(earlierProxies, proxies));
   if (earlierText !== undefined) await systemctl('stop', unitName(role));
-  await systemctl('enable', unitName(role));
+  await systemctl('enable', '--no-reload', unitName(role));
   await rm(readyFile(role), { force: true });
   try {
     // The token is re-encoded, because the decoder skips stray characters that systemd would interpret in this file.

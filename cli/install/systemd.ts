@@ -58,7 +58,12 @@ export async function findUnits(): Promise<Unit[]> {
   return units;
 }
 
+/** Reloads systemd only if it must, because a reload can take NVIDIA cards away from running containers. */
 export async function writeUnit(role: Role, text: string): Promise<void> {
+  const isLoaded =
+    (await readFileIfThere(unitFile(role))) === text &&
+    (await systemctl('show', '--property=NeedDaemonReload', unitName(role))).trim() === 'NeedDaemonReload=no';
+  if (isLoaded) return;
   await writePrivateFile(unitFile(role), text);
   await chmod(unitFile(role), 0o644);
   await systemctl('daemon-reload');

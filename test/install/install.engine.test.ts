@@ -227,7 +227,11 @@ describe('berth install, from a git URL', () => {
       1,
       expect.stringMatching(/these are dropped: --node-timeout.*can't listen.*earlier unit was put back/s),
     ]);
+    const lastReload = () =>
+      first.sh('journalctl --sync; journalctl --output=short-precise _PID=1 | grep Reloading | tail -n 1');
+    const reloaded = await lastReload();
     expect(await first.sh('env -u BERTH_DATA_DIR berth install up')).toContain('Restarted berth.service');
+    expect([reloaded, await lastReload()]).toEqual([expect.stringContaining('Reloading'), reloaded]);
     expect([await running(first), await commandLine()]).toEqual([containers, flags]);
   });
 
