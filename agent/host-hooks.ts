@@ -7,6 +7,7 @@ import { openDoctor } from './doctor/index.ts';
 import { openCni } from './hooks/cni/index.ts';
 import type { HostContext } from './hooks/context.ts';
 import { openCsi } from './hooks/csi/index.ts';
+import { openGpuGroups } from './hooks/gpu-groups.ts';
 import { openImages } from './hooks/images/index.ts';
 import { openLeases } from './hooks/leases/index.ts';
 import { openListeners } from './hooks/listeners/index.ts';
@@ -24,6 +25,7 @@ const OPENERS = [
   openFiles,
   openVolumes,
   openCsi,
+  openGpuGroups,
   openSwarmLinks,
   // It reads the exposed ports that the hook above reports, and the network's hook reads whether it left the task up.
   openListeners,

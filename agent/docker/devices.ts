@@ -29,13 +29,26 @@ export function deviceNodesOf({ container: { devices = [] } }: Assignment): obje
 }
 
 /**
+ * A Jetson's UUID has no prefix. NVIDIA's toolkit 1.19 and later refuse it, and take only the index of the board's one
+ * GPU.
+ */
+function toolkitIds(ids: string[]): string[] {
+  return ids.map((id) => (/^[0-9a-f]{8}-[0-9a-f-]{27}$/i.test(id) ? '0' : id));
+}
+
+/**
  * GPUs are always requested by id. Given a `Count`, the engine takes the first cards, even those that other tasks hold.
  */
 export function deviceRequestsOf({ container: { devices = [] }, gpus }: Assignment): object[] {
   const requests: object[] = [];
   if (gpus?.ids.length) {
     const capabilities = [...new Set(['gpu', ...gpus.capabilities])];
-    requests.push({ Driver: 'nvidia', DeviceIDs: gpus.ids, Capabilities: [capabilities], Options: gpus.options });
+    requests.push({
+      Driver: 'nvidia',
+      DeviceIDs: toolkitIds(gpus.ids),
+      Capabilities: [capabilities],
+      Options: gpus.options,
+    });
   }
   const names = devices.filter(isCdiName).map(({ source }) => source);
   if (names.length > 0) requests.push({ Driver: 'cdi', DeviceIDs: names });
@@ -47,5 +60,5 @@ export function deviceRequestsOf({ container: { devices = [] }, gpus }: Assignme
  * CUDA images set that to `all`. So for a task that was given GPUs, the variable always lists exactly those.
  */
 export function environmentOf({ container: { environment = {} }, gpus }: Assignment): Record<string, string> {
-  return gpus ? { ...environment, NVIDIA_VISIBLE_DEVICES: gpus.ids.join(',') || 'void' } : environment;
+  return gpus ? { ...environment, NVIDIA_VISIBLE_DEVICES: toolkitIds(gpus.ids).join(',') || 'void' } : environment;
 }

@@ -13,6 +13,13 @@ const GPU_VENDORS = new Map([
   ['0x1002', 'amd'],
 ]);
 
+/** Intel's is on the CPU's own bus. Of AMD's, only an APU has the northbridge's voltage among its sensors. */
+async function isIntegrated(files: HostFiles, folder: string, vendor: string): Promise<boolean> {
+  if (vendor === 'intel') return basename(folder).startsWith('0000:00:02.');
+  const [sensors] = await files.names(`${folder}/hwmon`);
+  return (await files.text(`${folder}/hwmon/${sensors}/in1_label`)) === 'vddnb';
+}
+
 async function describeGpu(files: HostFiles, node: string): Promise<Device | undefined> {
   const folder = await files.realPath(`/sys/class/drm/${node}/device`);
   const vendor = folder && GPU_VENDORS.get((await files.text(`${folder}/vendor`)) ?? '');
@@ -23,7 +30,11 @@ async function describeGpu(files: HostFiles, node: string): Promise<Device | und
     if (await files.has(path)) paths.push(path);
   }
   const productId = await files.text(`${folder}/device`);
-  const memoryMib = Math.floor(Number(await files.text(`${folder}/mem_info_vram_total`)) / 1024 ** 2);
+  const isUnified = await isIntegrated(files, folder, vendor);
+  const mibOf = async (pool: string): Promise<number> =>
+    Math.floor(Number(await files.text(`${folder}/mem_info_${pool}_total`)) / 1024 ** 2) || 0;
+  // An APU's VRAM is only what the firmware set aside. GTT is the part of the host's memory that it may use as well.
+  const memoryMib = (await mibOf('vram')) + (isUnified ? await mibOf('gtt') : 0);
   return {
     vendor,
     type: 'gpu',
@@ -36,6 +47,7 @@ async function describeGpu(files: HostFiles, node: string): Promise<Device | und
       product_id: productId,
       driver: basename((await files.linkTarget(`${folder}/driver`)) ?? ''),
       memory: memoryMib ? `${memoryMib}MiB` : undefined,
+      unified_memory: isUnified ? 'true' : undefined,
     }),
     paths,
   };

@@ -14,6 +14,16 @@ function flagsIn(cpuinfo: string): string[] {
   return /^(?:flags|features)[ \t]*:(.*)/im.exec(cpuinfo)?.[1]?.match(/\S+/g) ?? [];
 }
 
+/**
+ * A limit of the LXC container that is this node, which /proc shows only with lxcfs. The limits of any other kind of
+ * container hold only for the agent, and not for the tasks.
+ */
+async function lxcLimit(files: HostFiles, name: 'cpu.max' | 'memory.max'): Promise<number> {
+  if ((await files.text('/run/systemd/container')) !== 'lxc') return Infinity;
+  const [amount, period = 1] = (await files.text(`/sys/fs/cgroup/${name}`))?.split(' ') ?? [];
+  return Number(amount) / Number(period) || Infinity;
+}
+
 export function cpuProbe(files: HostFiles, reservedCpus: () => number | undefined): Probe {
   return {
     covers: ['cpus', 'attributes.cpu.cores', 'attributes.cpu.flags'],
@@ -21,8 +31,9 @@ export function cpuProbe(files: HostFiles, reservedCpus: () => number | undefine
       const cpuinfo = (await files.text('/proc/cpuinfo')) ?? '';
       const cores = cpuinfo.match(/^processor[ \t\d]*:/gm)?.length;
       if (!cores) throw new Error('/proc/cpuinfo lists no processor');
-      const cpus = Math.max(0, Math.round((cores - (reservedCpus() ?? 0)) * 1000) / 1000);
-      if (cpus === 0) warn(`all ${cores} CPUs are reserved for the host, so tasks can reserve none`);
+      const usable = Math.min(cores, await lxcLimit(files, 'cpu.max'));
+      const cpus = Math.max(0, Math.round((usable - (reservedCpus() ?? 0)) * 1000) / 1000);
+      if (cpus === 0) warn(`all ${usable} CPUs are reserved for the host, so tasks can reserve none`);
       return { cpus, attributes: knownFacts({ 'cpu.cores': String(cores), 'cpu.flags': flagsIn(cpuinfo).join(',') }) };
     },
   };
@@ -58,8 +69,9 @@ export function memoryProbe(files: HostFiles, reservedBytes: () => number | unde
   return {
     covers: ['memoryBytes', 'attributes.memory.'],
     async find(warn) {
-      const totalBytes = 1024 * Number(/^MemTotal:\s*(\d+) kB/m.exec((await files.text('/proc/meminfo')) ?? '')?.[1]);
-      if (!totalBytes) throw new Error('/proc/meminfo has no MemTotal');
+      const shownBytes = 1024 * Number(/^MemTotal:\s*(\d+) kB/m.exec((await files.text('/proc/meminfo')) ?? '')?.[1]);
+      if (!shownBytes) throw new Error('/proc/meminfo has no MemTotal');
+      const totalBytes = Math.min(shownBytes, await lxcLimit(files, 'memory.max'));
       const total = formatBytes(totalBytes);
       const memoryBytes = Math.max(0, totalBytes - (reservedBytes() ?? defaultHostShareBytes(totalBytes)));
       if (memoryBytes === 0) warn(`all ${total} of memory is reserved for the host, so tasks can reserve none`);

@@ -2,6 +2,7 @@ import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { dockerEngine } from '../../agent/docker/docker-engine.ts';
 import { devicePathsProbe } from '../../agent/fingerprint/device-paths.ts';
+import { gpuGroups } from '../../agent/hooks/gpu-groups.ts';
 import { TaskHooks } from '../../agent/hooks/runner.ts';
 import { Reconciler } from '../../agent/reconciler/reconciler.ts';
 import { TaskFiles } from '../../agent/reconciler/task-files.ts';
@@ -97,6 +98,21 @@ test('a node, a folder and a link are handed over as devices that work', async (
   const script = `for node in ${STICK} /dev/dri/* /dev/zigbee; do [ -c $node ]; echo $node $(head -c 3 $node | wc -c); done`;
   expect(await node.run(script, { devices })).toMatchObject({ state: 'complete' });
   expect(await node.read()).toEqual([`${STICK} 3`, '/dev/dri/card0 3', '/dev/dri/renderD128 3', '/dev/zigbee 3']);
+});
+
+test("a task that isn't root gets the groups of its GPU, and never root's", async () => {
+  await lab.output('n1', ['sh', '-ec', 'cd /srv/dev/dri; chgrp 993 renderD128; chmod 660 renderD128']);
+  const devices = [{ source: '/srv/dev/dri', target: '/dev/dri' }];
+  const [script, settings] = ['head -c 1 /dev/dri/renderD128', { user: '1000:1000', groupAdd: ['5'] }];
+  expect(await (await startReconciler()).run(script, { devices, settings })).toMatchObject({ state: 'failed' });
+
+  const hook = gpuGroups(new HostFiles(lab.path('n1', 'srv')));
+  for (const source of ['/dev/dri', '/dev/dri/renderD128']) {
+    const { container } = await hook.prepare(task('a', { devices: [{ source }], settings }));
+    expect(container.settings.groupAdd).toEqual(['5', '993']);
+    const ended = await (await startReconciler()).run(script, { devices, settings: container.settings });
+    expect(ended).toMatchObject({ state: 'complete' });
+  }
 });
 
 test('the runtime, platform and logging reach the engine', async () => {

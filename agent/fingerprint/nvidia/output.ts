@@ -1,6 +1,8 @@
 // Parses the output of nvidia-smi.
 const UUID = /^(GPU-)?[0-9a-f][\w-]{3,63}$/i;
 const MAX_LINE_LENGTH = 1000;
+/** What one PCIe lane carries in each direction, in MB/s, from generation 1 on. */
+const LANE_MB_PER_S = [250, 500, 985, 1969, 3938, 7563];
 
 /** One row of `--query-gpu`. A value that the GPU did not give is undefined. */
 export interface Card {
@@ -10,6 +12,11 @@ export interface Card {
   memoryMib: number | undefined;
   driverVersion: string | undefined;
   computeCapability: string | undefined;
+  /** The limit, and the highest clocks and bandwidth. The current values change all the time. */
+  powerWatts: number | undefined;
+  coresClockMhz: number | undefined;
+  memoryClockMhz: number | undefined;
+  pciMbPerS: number | undefined;
   /** The GPU has no memory of its own, as opposed to having failed to report its memory. */
   lacksMemory: boolean;
   isMig: boolean | undefined;
@@ -37,17 +44,21 @@ export function readCards(csv: string, fields: string[]): Card[] {
     const [index, uuid] = [value('index', /^\d{1,4}$/), value('uuid', UUID)];
     if (!index || !uuid) return [];
     const migMode = value('mig.mode.current', /^(Enabled|Disabled)$/);
+    const amount = (field: string): number => Math.round(Number(value(field, /^\d{1,9}(\.\d+)?(?=( \w+)?$)/))) || 0;
     const card: Card = {
       uuid,
       index,
       name: value('name', /^(?!\[|N\/A$).+/),
-      memoryMib: Number(value('memory.total', /^\d{1,9}(?=( MiB)?$)/)) || undefined,
+      memoryMib: amount('memory.total') || undefined,
       driverVersion: value('driver_version', /^\d+(\.\d+)+$/),
       computeCapability: value('compute_cap', /^\d+\.\d+$/),
+      powerWatts: amount('power.limit') || undefined,
+      coresClockMhz: amount('clocks.max.sm') || undefined,
+      memoryClockMhz: amount('clocks.max.memory') || undefined,
+      pciMbPerS: (LANE_MB_PER_S[amount('pcie.link.gen.max') - 1] ?? 0) * amount('pcie.link.width.max') || undefined,
       lacksMemory: /^\[?(N\/A|Not Supported)\]?$/.test(cell('memory.total')),
       isMig: migMode === undefined ? undefined : migMode === 'Enabled',
-      needsReset:
-        /requires reset|GPU is lost/i.test(line) || /^(Node )?Re(set|boot)$/i.test(cell('gpu_recovery_action')),
+      needsReset: /requires reset|GPU is lost/i.test(line) || /reset|reboot|drain/i.test(cell('gpu_recovery_action')),
     };
     return [card];
   });

@@ -9,7 +9,17 @@ const NEEDED = ['index', 'uuid', 'memory.total', 'driver_version'];
  * Older versions of nvidia-smi refuse some of these. The temperature is requested only because a GPU that needs a reset
  * says so in that field.
  */
-const OPTIONAL = ['compute_cap', 'mig.mode.current', 'gpu_recovery_action', 'temperature.gpu'];
+const OPTIONAL = [
+  'compute_cap',
+  'mig.mode.current',
+  'gpu_recovery_action',
+  'temperature.gpu',
+  'power.limit',
+  'clocks.max.sm',
+  'clocks.max.memory',
+  'pcie.link.gen.max',
+  'pcie.link.width.max',
+];
 const MAX_CARDS = 256;
 const MAX_SLICES_PER_CARD = 64;
 
@@ -19,8 +29,8 @@ function failureOf(result: SmiResult | undefined): Error {
   return new Error(`nvidia-smi exited with ${result.exitCode}: ${output || 'it printed nothing'}`);
 }
 
-function mib(amount: number | undefined): string | undefined {
-  return amount ? `${amount}MiB` : undefined;
+function withUnit(amount: number | undefined, unit: string): string | undefined {
+  return amount ? `${amount}${unit}` : undefined;
 }
 
 function deviceOf(card: Card, own: { id: string; suffix?: string; attributes: NodeJS.Dict<string> }): Device {
@@ -31,7 +41,15 @@ function deviceOf(card: Card, own: { id: string; suffix?: string; attributes: No
     model: name.replace(/^(NVIDIA )?(GeForce )?/, '') + (own.suffix ?? ''),
     id: own.id,
     healthy: !card.needsReset,
-    attributes: knownFacts({ ...own.attributes, driver_version: driverVersion, compute_capability: computeCapability }),
+    attributes: knownFacts({
+      ...own.attributes,
+      driver_version: driverVersion,
+      compute_capability: computeCapability,
+      power: withUnit(card.powerWatts, 'W'),
+      cores_clock: withUnit(card.coresClockMhz, 'MHz'),
+      memory_clock: withUnit(card.memoryClockMhz, 'MHz'),
+      pci_bandwidth: withUnit(card.pciMbPerS, 'MB/s'),
+    }),
   };
 }
 
@@ -40,14 +58,14 @@ function deviceOf(card: Card, own: { id: string; suffix?: string; attributes: No
  */
 function wholeCard(card: Card): Device {
   const unified = card.lacksMemory && !card.memoryMib ? 'true' : undefined;
-  const attributes = { index: card.index, memory: mib(card.memoryMib), unified_memory: unified };
+  const attributes = { index: card.index, memory: withUnit(card.memoryMib, 'MiB'), unified_memory: unified };
   return deviceOf(card, { id: card.uuid, attributes });
 }
 
 function sliceOf(card: Card, { uuid, index, profile }: Slice, memoryMib: number | undefined): Device {
   const attributes = {
     index: `${card.index}:${index}`,
-    memory: mib(memoryMib),
+    memory: withUnit(memoryMib, 'MiB'),
     mig_profile: profile,
     parent: card.uuid,
   };

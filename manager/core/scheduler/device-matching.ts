@@ -75,6 +75,12 @@ function costOf({ shared }: DeviceRequest, device: Device, taken: Claims): numbe
   return shared ? (taken.get(deviceClaims(device.id).users) ?? 0) : freeMemoryOf(device, taken);
 }
 
+/** Lower is better: a discrete GPU comes before an integrated one. Older agents tell them apart only by memory. */
+function rankOf(device: Device): number {
+  if (device.attributes?.unified_memory === 'true') return 2;
+  return memoryOf(device) === undefined ? 1 : 0;
+}
+
 /**
  * Gives every request its own devices, or returns undefined if that is impossible. This is bipartite matching by
  * augmenting paths: with first fit, a broad request could take the only card that a narrow request can use.
@@ -84,7 +90,7 @@ export function matchDevices(requests: ParsedRequest[], devices: Device[], taken
     parsed,
     candidates: devices
       .filter((device) => suits(parsed, device) && hasRoomFor(parsed.request, device, taken))
-      .sort((a, b) => costOf(parsed.request, a, taken) - costOf(parsed.request, b, taken)),
+      .sort((a, b) => rankOf(a) - rankOf(b) || costOf(parsed.request, a, taken) - costOf(parsed.request, b, taken)),
   }));
   // One demand for each device that is needed.
   const demands = options.flatMap(({ parsed, candidates }) => {

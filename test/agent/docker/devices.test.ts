@@ -79,3 +79,10 @@ test("an enabled plugin counts before its first use, and a mirror's login is not
     mirrors: ['https://mirror.test/'],
   });
 });
+
+test("a Jetson's GPU is asked for by its index", async () => {
+  const { create } = await connect();
+  const gpus = { ids: ['0b0b0b0b-1111-5222-8333-000000000001'], capabilities: ['gpu'] };
+  const { Env, HostConfig } = await create({ runtime: 'nvidia' }, { gpus });
+  expect([Env, HostConfig.DeviceRequests[0].DeviceIDs]).toEqual([['NVIDIA_VISIBLE_DEVICES=0'], ['0']]);
+});

@@ -4,6 +4,7 @@ import fc from 'fast-check';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { NvidiaProbe } from '../../../agent/fingerprint/nvidia/probe.ts';
 import { NvidiaSmi } from '../../../agent/fingerprint/nvidia/smi.ts';
+import { parseDeviceConstraint } from '../../../shared/constraints/index.ts';
 import { Fingerprint } from '../../../shared/model/node.ts';
 import { eventually } from '../../support/eventually.ts';
 import { find, tree } from '../support/tree.ts';
@@ -42,6 +43,33 @@ test('a card is a device with its UUID, short model and attributes', async () =>
     expect.objectContaining({ model: 'Tesla T4, rev. 2' }),
   ]);
 });
+
+test("power, clocks and PCI bandwidth have Nomad's names and units", async () => {
+  const fields = {
+    'power.limit': '450.00',
+    'clocks.max.sm': '3120',
+    'clocks.max.memory': '10501',
+    'pcie.link.gen.max': '4',
+    'pcie.link.width.max': '16',
+  };
+  const [device] = await machine().answer({ cards: [card(0, fields)] });
+  expect(device.attributes).toMatchObject({
+    power: '450W',
+    cores_clock: '3120MHz',
+    memory_clock: '10501MHz',
+    pci_bandwidth: '31504MB/s',
+  });
+  const holds = (text) => parseDeviceConstraint(`device.attr.${text}`).holds(device);
+  const constraints = ['power < 0.5kW', 'cores_clock > 3GHz', 'pci_bandwidth > 31GB/s', 'pci_bandwidth > 32GB/s'];
+  expect(constraints.map(holds)).toEqual([true, true, true, false]);
+});
+
+test.each(['Reset', 'Node Reboot', 'Drain P2P', 'Drain and Reset'])(
+  'a card that asks for %s is unhealthy',
+  async (action) => {
+    expect(healthOf(await machine().answer({ cards: [card(0, { gpu_recovery_action: action })] }))).toEqual([false]);
+  },
+);
 
 test('an old program is asked again without the fields that it refuses', async () => {
   const [device] = await machine().answer({ cards: [card(0)], refuses: ['compute_cap', 'gpu_recovery_action'] });
@@ -178,7 +206,7 @@ test('garbage gives a failure or valid devices, and never loses a card or its me
   const row = fc.tuple(
     fc.constantFrom('0', 'x'),
     fc.constantFrom(uuid(0), uuid(1), ''),
-    fc.array(cell, { minLength: 5, maxLength: 9 }),
+    fc.array(cell, { minLength: 10, maxLength: 14 }),
   );
   const line = fc.oneof(
     row.map((cells) => cells.flat().join(', ')),
@@ -186,7 +214,7 @@ test('garbage gives a failure or valid devices, and never loses a card or its me
   );
   const garbage = fc.array(line, { maxLength: 5 }).map((lines) => lines.join('\n'));
   const property = fc.asyncProperty(garbage, fc.constantFrom(0, 1, 14), async (text, exitCode) => {
-    let stdout = `0, ${uuid(0)}, 100, 1.0, 8.9, [N/A], None, 40, T4`;
+    let stdout = `0, ${uuid(0)}, 100, 1.0, 8.9, [N/A], None, 40, 70.00, 1590, 5001, 3, 16, T4`;
     const probe = new NvidiaProbe(files, { run: async () => ({ stdout, stderr: '', exitCode }) });
     await find(probe);
     stdout = text;

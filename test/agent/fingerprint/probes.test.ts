@@ -33,6 +33,22 @@ test.each([
   expect((await find(memoryProbe(files, () => reserved))).memoryBytes).toBe(leftMib * MIB);
 });
 
+test.each([
+  ['lxc', '150000 100000', String(2048 * MIB), 1.5, 2048],
+  ['lxc', 'max 100000', 'max', 2, 8192],
+  ['docker', '150000 100000', String(2048 * MIB), 2, 8192],
+])('in %s, with the limits %j and %j, a node has %d CPUs and %i MiB', async (kind, cpu, memory, cpus, mib) => {
+  const { files } = tree({
+    '/proc/cpuinfo': 'processor\t: 0\nprocessor\t: 1\n',
+    '/proc/meminfo': `MemTotal:    ${8192 * 1024} kB\n`,
+    '/run/systemd/container': `${kind}\n`,
+    '/sys/fs/cgroup/cpu.max': `${cpu}\n`,
+    '/sys/fs/cgroup/memory.max': `${memory}\n`,
+  });
+  expect((await find(cpuProbe(files, () => 0))).cpus).toBe(cpus);
+  expect((await find(memoryProbe(files, () => 0))).memoryBytes).toBe(mib * MIB);
+});
+
 test("a probe that can't tell throws, rather than report nothing", async () => {
   const { files } = tree();
   await expect(find(cpuProbe(files, () => 0))).rejects.toThrow('lists no processor');
@@ -126,7 +142,7 @@ test("Intel's and AMD's render nodes are GPUs, named by their slot", async () =>
       ...common,
       vendor: 'intel',
       id: 'pci-0000:00:02.0',
-      attributes: { product_id: '0x46a6', driver: 'i915' },
+      attributes: { product_id: '0x46a6', driver: 'i915', unified_memory: 'true' },
       paths: ['/dev/dri/renderD128', '/dev/dri/card1'],
     },
     {
@@ -137,6 +153,20 @@ test("Intel's and AMD's render nodes are GPUs, named by their slot", async () =>
       paths: ['/dev/dri/renderD129', '/dev/dri/card0', '/dev/kfd'],
     },
   ]);
+});
+
+test.each([
+  ['vddnb', { memory: '65536MiB', unified_memory: 'true' }],
+  ['vddboard', { memory: '512MiB' }],
+])('an AMD GPU with the sensor %s has %j', async (label, attributes) => {
+  const folder = '/sys/devices/pci0000:00/0000:c5:00.0';
+  const { files } = tree({
+    ...graphicsCard('0000:c5:00.0', '0x1002', 'renderD128', 'card0'),
+    [`${folder}/mem_info_vram_total`]: `${512 * MIB}\n`,
+    [`${folder}/mem_info_gtt_total`]: `${65_024 * MIB}\n`,
+    [`${folder}/hwmon/hwmon4/in1_label`]: `${label}\n`,
+  });
+  expect((await find(renderNodesProbe(files))).devices[0].attributes).toEqual({ product_id: '0x46a6', ...attributes });
 });
 
 test('a serial stick is known by its link, with its port as an alias', async () => {

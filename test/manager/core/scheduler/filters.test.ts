@@ -148,6 +148,15 @@ describe('devices', () => {
     ]);
   });
 
+  test.each([{}, { unified_memory: 'true' }, { unified_memory: 'true', memory: '512MiB' }])(
+    'a request for any GPU takes a discrete one before an integrated one with %j',
+    (attributes) => {
+      const integrated = { ...gpu('A'), vendor: 'intel', attributes };
+      for (const request of [{}, { shared: true }])
+        expect(devicesOf(twoCards(integrated).deploy({ web: asking([request]) }))).toEqual([['B']]);
+    },
+  );
+
   test('shares pack onto one card, and leave the other for an exclusive task', () => {
     const world = twoCards()
       .deploy({ web: asking([{ memoryBytes: 4 * GiB }], { replicas: 2 }) })
