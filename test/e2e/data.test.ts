@@ -90,7 +90,7 @@ test('a drain leaves pinned slots waiting, and moves what is not sticky or on th
 
   const { code, stderr } = await cluster.run(['node', 'drain', 'n2']);
   expect(code, stderr).toBe(0);
-  expect(stderr).toMatch(/drain_db.* is on n2; n2 is drained; "berth volume move drain_db NODE"/);
+  expect(stderr).toMatch(/drain_db.* is on n2; n2 is drained; .*--with-data.*"berth volume move drain_db NODE"/);
   expect(stderr).toMatch(/drain_folder.*\/srv\/pinned is on n2/);
   expect(stderr).toMatch(/drain_scratch.*the anonymous volume \w{12} is on n2/);
   const moved = await allUp('drain', ['cache', 'roaming', 'shared']);
