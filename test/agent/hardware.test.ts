@@ -15,7 +15,9 @@ import { tree } from './support/tree.ts';
 function machine(config) {
   const host = tree({
     '/agent.yaml': config,
-    '/bin/nvidia-smi': { script: 'echo "0, GPU-0a0a, 16384, 580.1, 7.5, [N/A], None, 40, Tesla T4"' },
+    '/bin/nvidia-smi': {
+      script: 'echo "0, GPU-0a0a, 16384, 580.1, 7.5, [N/A], None, 40, 70.00, 1590, 5001, 3, 16, Tesla T4"',
+    },
   });
   vi.stubEnv('DOCKER_HOST', `unix://${host.root}/absent.sock`);
   vi.stubEnv('BERTH_CONFIG', `${host.root}/agent.yaml`);
