@@ -220,6 +220,8 @@ describe('berth install, from a git URL', () => {
     const [containers, flags] = [await running(first), await commandLine()];
     expect(await first.sh('docker ps --format "{{.Names}}"')).toContain('berth-net.');
 
+    const lastReload = () => first.sh('systemctl show --value --property=UnitsLoadTimestampMonotonic');
+    const installed = await lastReload();
     await first.sh('systemctl stop berth');
     expect(await running(first)).toBe(containers);
     const { code, stderr } = await first.try('berth install up --listen 10.9.9.9:7373');
@@ -227,11 +229,10 @@ describe('berth install, from a git URL', () => {
       1,
       expect.stringMatching(/these are dropped: --node-timeout.*can't listen.*earlier unit was put back/s),
     ]);
-    const lastReload = () =>
-      first.sh('journalctl --sync; journalctl --output=short-precise _PID=1 | grep Reloading | tail -n 1');
     const reloaded = await lastReload();
     expect(await first.sh('env -u BERTH_DATA_DIR berth install up')).toContain('Restarted berth.service');
-    expect([reloaded, await lastReload()]).toEqual([expect.stringContaining('Reloading'), reloaded]);
+    expect(reloaded).not.toBe(installed);
+    expect(await lastReload()).toBe(reloaded);
     expect([await running(first), await commandLine()]).toEqual([containers, flags]);
   });
 
