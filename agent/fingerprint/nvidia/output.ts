@@ -49,7 +49,7 @@ export function readCards(csv: string, fields: string[]): Card[] {
       uuid,
       index,
       name: value('name', /^(?!\[|N\/A$).+/),
-      memoryMib: amount('memory.total') || undefined,
+      memoryMib: Number(value('memory.total', /^\d{1,9}(?=( MiB)?$)/)) || undefined,
       driverVersion: value('driver_version', /^\d+(\.\d+)+$/),
       computeCapability: value('compute_cap', /^\d+\.\d+$/),
       powerWatts: amount('power.limit') || undefined,
