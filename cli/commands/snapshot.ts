@@ -10,8 +10,8 @@ import { RetryPolicy } from '../client/reconnect.ts';
 import type { Context } from '../context.ts';
 import { type At, atOption, type RepositoryFlags, readAccess, repositoryOptions } from '../daemon/repository-flags.ts';
 import { type ForceFlag, forceOption, withConfirmation } from '../deploy/confirm.ts';
-import { awaitMove, namesIn } from '../deploy/moves.ts';
-import { followRollout, printOutcome, servicesOf } from '../deploy/rollout.ts';
+import { awaitMove, followStart, namesIn } from '../deploy/moves.ts';
+import { printOutcome } from '../deploy/rollout.ts';
 import { allStacksOption, detachOption, durationMs, examples, listedScope, nonEmpty } from '../flags.ts';
 import { listLines, notCoveredLines, savedLine, setupLine, subjectOf, toSecond } from '../output/snapshots.ts';
 
@@ -19,7 +19,6 @@ const POLL_MS = 200;
 /** A step is printed once it has lasted this long. */
 const SLOW_STEP_MS = 1000;
 const BYTES_EVERY_MS = 5000;
-const START_TIMEOUT_MS = 600_000;
 
 const INTERRUPTED = {
   create: 'the manager restarted before the snapshot was whole; "berth snapshot ls" shows what was saved',
@@ -117,10 +116,7 @@ async function restore(context: Context, typed: string, flags: WaitFlags & Force
   });
   if (run.state === 'failed') return finish(context, { ...run, moves }, []);
   const services = [...new Set(moves.flatMap((move) => move.services))];
-  const scopes = servicesOf({ services: services.map((service) => ({ name: service })) });
-  const rollout = await followRollout(context, `starting ${services.join(', ')}`, scopes, {
-    timeout: flags.timeout ?? START_TIMEOUT_MS,
-  });
+  const rollout = await followStart(context, services, flags.timeout);
   printOutcome(output, { ...run, moves, ...rollout, warnings: [...run.warnings, ...rollout.warnings] }, []);
 }
 

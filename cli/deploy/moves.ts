@@ -1,4 +1,5 @@
 // Follows a move, a failover or a restore on the manager, and reports its progress.
+
 import type { MoveView } from '../../shared/api/volumes.ts';
 import { isVolumeName, shortVolumeName } from '../../shared/model/storage.ts';
 import { systemClock } from '../../shared/util/clock.ts';
@@ -6,6 +7,7 @@ import { formatBytes, formatDuration } from '../../shared/util/quantity.ts';
 import { pause } from '../../shared/util/wait.ts';
 import { RetryPolicy } from '../client/reconnect.ts';
 import type { Context } from '../context.ts';
+import type { Rollout } from './rollout.ts';
 import { followRollout, printOutcome, servicesOf } from './rollout.ts';
 
 const POLL_MS = 200;
@@ -90,13 +92,16 @@ export async function awaitMove(
   throw new Error(`${subject} is still being moved after ${formatDuration(timeout ?? 0)}; ${nextStep}`);
 }
 
+/** Waits for services to start on data that has been put in place. */
+export function followStart(context: Context, names: string[], timeout = START_TIMEOUT_MS): Promise<Rollout> {
+  const scopes = servicesOf({ services: names.map((name) => ({ name })) });
+  return followRollout(context, `starting ${names.join(', ')}`, scopes, { timeout });
+}
+
 /** As `awaitMove`, and then waits for the data's services to start and prints the result. */
 export async function followMove(context: Context, begun: MoveView, report: MoveReport): Promise<void> {
   const last = await awaitMove(context, begun, report);
-  const scopes = servicesOf({ services: last.services.map((service) => ({ name: service })) });
-  const rollout = await followRollout(context, `starting ${last.services.join(', ')}`, scopes, {
-    timeout: report.timeout ?? START_TIMEOUT_MS,
-  });
+  const rollout = await followStart(context, last.services, report.timeout);
   const warnings = [...new Set([begun, last, rollout].flatMap((each) => each.warnings))];
   printOutcome(context.output, { ...last, ...rollout, warnings }, []);
 }

@@ -94,8 +94,9 @@ export async function addAll(fresh: Attachment, save: Save): Promise<Attachment>
 export async function deleteAll(attachment: Attachment, save: Save, log: Log): Promise<void> {
   const { network, netns, added } = attachment;
   const left = [...network.plugins.entries()].toReversed().slice(attachment.deleted);
-  let { deleted, failedDeletes = 0 } = attachment;
+  let { failedDeletes = 0 } = attachment;
   for (const [index, plugin] of left) {
+    const deleted = network.plugins.length - index;
     await run('DEL', attachment, plugin).catch(async (error: unknown) => {
       if (!(error instanceof EngineError)) throw error;
       // Ignore a refusal from a plugin that never completed ADD. One that can't read its config fails DEL in the same
@@ -103,11 +104,11 @@ export async function deleteAll(attachment: Attachment, save: Save, log: Log): P
       const isHopeless = index >= added && error.kind === 'refused';
       if (!isHopeless && netns) throw error;
       if (isHopeless || ++failedDeletes >= TRIES_WITHOUT_NAMESPACE) return log.warn({}, messageOf(error));
-      await save({ ...attachment, deleted, failedDeletes });
+      await save({ ...attachment, deleted: deleted - 1, failedDeletes });
       // After a reboot, the plugin's daemon may only be late.
       throw new EngineError('transient', error.message);
     });
-    [deleted, failedDeletes] = [deleted + 1, 0];
+    failedDeletes = 0;
     await save({ ...attachment, deleted, failedDeletes });
   }
 }

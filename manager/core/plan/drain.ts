@@ -5,10 +5,9 @@ import { beginMove, finishMove, type Move } from '../commands/volumes/moves.ts';
 import { isAnswering } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
-import { sourcesOf } from '../storage/data-sets.ts';
-import { dataNamed, storageOn } from '../storage/mounts.ts';
 import { standbyToPromote } from './failover.ts';
 import { simulateUntilSettled } from './simulate.ts';
+import { unmeasuredSources } from './volume-move.ts';
 
 export interface Switches {
   moves: Move[];
@@ -25,11 +24,7 @@ export function switchesOff(state: State, nowMs: number, nodeId: string): Switch
     try {
       const { to, set } = standbyToPromote(state, nowMs, service);
       if (set.names.some((name) => volumeMove.get(name))) continue;
-      const sources = sourcesOf(set).map((source) => ({
-        ...source,
-        bytes: 0,
-        isFile: storageOn(state, nodeId, dataNamed(source.name))?.isFile,
-      }));
+      const sources = unmeasuredSources(state, set);
       const staged = { kind: 'failover', stagingId, step: 'placing', sources } as const;
       const route = { fromNodeId: nodeId, toNodeId: to.id };
       found.moves.push({ id: stagingId, actor: 'plan', volumes: set.names, services, ...route, staged });

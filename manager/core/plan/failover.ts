@@ -8,7 +8,7 @@ import { formatDuration } from '../../../shared/util/quantity.ts';
 import type { Move } from '../commands/volumes/moves.ts';
 import { liveDataOf } from '../commands/volumes/standbys.ts';
 import { findService, nodeNameOf } from '../state/find.ts';
-import { isAnswering, remainingMs, someOf } from '../state/queries.ts';
+import { isAnswering, mayStage, remainingMs, someOf } from '../state/queries.ts';
 import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Standby } from '../state/volumes.ts';
@@ -16,7 +16,7 @@ import type { DataSet } from '../storage/data-sets.ts';
 import { hasVolume } from '../storage/inventory.ts';
 import { whyNoStandby } from '../storage/messages.ts';
 import { isPartOf, pinsOf } from '../storage/repinning.ts';
-import { mayStage, misfitOn, targetsFor } from './volume-move.ts';
+import { misfitOn, targetsFor } from './volume-move.ts';
 
 /** A standby's node that has been down for this long is replaced, if another suits. A reboot takes far less. */
 const REPLACE_AFTER_MS = 600_000;

@@ -3,13 +3,13 @@
 
 import type { MoveRequest } from '../../../shared/api/volumes.ts';
 import { isAnonymous, isVolumeName, shortVolumeName } from '../../../shared/model/storage.ts';
-import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
+import { SINCE } from '../../../shared/protocol/gates.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { checkOneOffs, finishMove, type Move } from '../commands/volumes/moves.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { findNode } from '../state/find.ts';
-import { isAnswering, isPerNode, isWanted, someOf } from '../state/queries.ts';
+import { isAnswering, isPerNode, isWanted, mayStage, someOf } from '../state/queries.ts';
 import { Random } from '../state/random.ts';
 import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -28,11 +28,6 @@ export type Proposal = Omit<Move, 'id' | 'actor'> & Pick<DataSet, 'readOnly'>;
 
 function refuse(message: string): never {
   throw new Refusal('conflict', message);
-}
-
-/** Whether both agents are new enough to copy in passes. They may still lack what that takes. */
-export function mayStage(...nodes: Node[]): boolean {
-  return nodes.every(({ agentVersion }) => isAtLeast(agentVersion, SINCE.staging));
 }
 
 /** Refuses if the volume is being moved, or the target has any volume of that name. A move never overwrites one. */
@@ -55,14 +50,19 @@ export function checkTarget(state: State, volume: string, to: Node): void {
     );
 }
 
-/** Makes the move as a dry run, and says why a service that uses the data could not run on the target. */
-export function misfitOn(state: State, nowMs: number, set: DataSet, to: Node, isStaged: boolean): string | undefined {
-  const tx = new Transaction(state, nowMs, new Random('plan'), true);
-  const sources = sourcesOf(set).map((source) => ({
+/** A set's sources for a dry run, which can't ask the node for their sizes. */
+export function unmeasuredSources(state: State, set: DataSet): StagedMove['sources'] {
+  return sourcesOf(set).map((source) => ({
     ...source,
     bytes: 0,
     isFile: storageOn(state, set.nodeId, dataNamed(source.name))?.isFile,
   }));
+}
+
+/** Makes the move as a dry run, and says why a service that uses the data could not run on the target. */
+export function misfitOn(state: State, nowMs: number, set: DataSet, to: Node, isStaged: boolean): string | undefined {
+  const tx = new Transaction(state, nowMs, new Random('plan'), true);
+  const sources = unmeasuredSources(state, set);
   // As if the source were lost, so that the answer doesn't depend on its tasks' stopping.
   const staged: StagedMove = { kind: 'move', stagingId: 'plan', step: 'placing', sources, isSourceLost: true };
   const move = {

@@ -1,15 +1,16 @@
 // Plans `berth snapshot restore`: which sets, under which names and on which node. A part is matched to today's data by its
 // service, slot and mount target, since a volume may have another name by now, as an anonymous one has in a new cluster.
+
 import { posix } from 'node:path';
 import type { SnapshotRestoreRequest } from '../../../shared/api/snapshots.ts';
 import { isAnonymous, isVolumeName, shortVolumeName } from '../../../shared/model/storage.ts';
 import { SINCE } from '../../../shared/protocol/gates.ts';
 import type { Source } from '../../../shared/protocol/staging.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { mayStage, misfitOn, targetsFor } from '../plan/volume-move.ts';
+import { misfitOn, targetsFor } from '../plan/volume-move.ts';
 import { findNode, findScope, servicesIn } from '../state/find.ts';
 import { type Data, pinKey } from '../state/pins.ts';
-import { baseOf, holdsRoom, isAnswering, isPerNode } from '../state/queries.ts';
+import { baseOf, holdsRoom, isAnswering, isPerNode, mayStage } from '../state/queries.ts';
 import type { Node, Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { groupBy } from '../state/table.ts';

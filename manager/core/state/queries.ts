@@ -1,6 +1,7 @@
 import { parseConstraint } from '../../../shared/constraints/index.ts';
 import { DEFAULT_PRIORITY, type Placement } from '../../../shared/model/placement.ts';
 import { isFinal } from '../../../shared/model/task-state.ts';
+import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import type { Change, Node, Service, Spec, Task } from './records.ts';
 import type { State } from './state.ts';
 
@@ -135,4 +136,9 @@ export function occupantsOf(slotTasks: readonly Task[]): Occupants {
 /** Whether a change invalidates a credential: a token or a node was removed, or a node got a new secret. */
 export function endsCredential({ before, after }: Extract<Change, { kind: 'token' | 'node' }>): boolean {
   return !after || (before !== undefined && before.secretHash !== after.secretHash);
+}
+
+/** Whether the node's agent is new enough to copy data in passes. Its host may still lack what that takes. */
+export function mayStage(node: Node | undefined): boolean {
+  return node !== undefined && isAtLeast(node.agentVersion, SINCE.staging);
 }

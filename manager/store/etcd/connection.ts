@@ -2,6 +2,7 @@ import { isIP } from 'node:net';
 import { checkServerIdentity } from 'node:tls';
 import { Channel, type ChannelOptions, credentials } from '@grpc/grpc-js';
 import { Etcd3, type IKeyValue, type IOptions, type IRequestOp } from 'etcd3';
+import { parseAddress } from '../../../shared/util/address.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 
 /** Where an etcd is, and how to log in to it. */
@@ -54,7 +55,7 @@ export interface MemberAddress {
 }
 
 export function memberAddress({ tls }: EtcdOptions, endpoint: string): MemberAddress {
-  const host = endpoint.replace(/:\d+$/, '').replace(/^\[(.*)\]$/, '$1');
+  const { host } = parseAddress(endpoint);
   return {
     endpoint,
     host,

@@ -1,15 +1,15 @@
 // Saves the data of some services, one set after another. A set that fails stops no other.
+
 import type { NotCovered } from '../../../shared/api/snapshots.ts';
 import { SINCE } from '../../../shared/protocol/gates.ts';
 import { MEASURE, type Measured } from '../../../shared/protocol/staging.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
-import { mayStage } from '../../core/plan/volume-move.ts';
 import { notCoveredOf, planSet, requestFor, type Use, usesOf } from '../../core/snapshots/coverage.ts';
 import { noteAttempt } from '../../core/snapshots/schedule.ts';
 import { type SnapshotSet, servicesSavedIn } from '../../core/snapshots/sets.ts';
 import { snapshotView, summaryOf } from '../../core/snapshots/views.ts';
-import { isAnswering } from '../../core/state/queries.ts';
+import { isAnswering, mayStage } from '../../core/state/queries.ts';
 import type { Node } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { beginStep, type Run, type RunParts } from './runs.ts';

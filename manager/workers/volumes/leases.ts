@@ -1,13 +1,13 @@
 // The manager's part in the leases of services that have a standby. shared/model/lease.ts has the rule.
+
 import { KILL_MARGIN_MS, LEASE_MS, type LeaseAges, Renewals } from '../../../shared/model/lease.ts';
 import { GRANT_LEASES } from '../../../shared/protocol/standby.ts';
 import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import { pause, withDeadline } from '../../../shared/util/wait.ts';
 import type { Move } from '../../core/commands/volumes/moves.ts';
 import { whyNotAutomatic } from '../../core/plan/failover.ts';
-import { mayStage } from '../../core/plan/volume-move.ts';
 import { nodeNameOf } from '../../core/state/find.ts';
-import { someOf } from '../../core/state/queries.ts';
+import { mayStage, someOf } from '../../core/state/queries.ts';
 import type { Change } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import type { Standby } from '../../core/state/volumes.ts';

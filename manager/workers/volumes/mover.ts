@@ -17,9 +17,9 @@ import {
   undoMove,
 } from '../../core/commands/volumes/moves.ts';
 import { useOriginal } from '../../core/commands/volumes/originals.ts';
-import { checkTarget, mayStage, type Proposal, proposeMove } from '../../core/plan/volume-move.ts';
+import { checkTarget, type Proposal, proposeMove } from '../../core/plan/volume-move.ts';
 import { findNode, nodeNameOf } from '../../core/state/find.ts';
-import { isAnswering } from '../../core/state/queries.ts';
+import { isAnswering, mayStage } from '../../core/state/queries.ts';
 import type { Change, Node } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import type { Transaction } from '../../core/state/transaction.ts';
@@ -138,7 +138,7 @@ export class VolumeMover {
       const { obstacle } = await staging.ask(node, MEASURE, { sources: [] }, stopping);
       return obstacle && `on ${node.name}, ${obstacle}`;
     };
-    const obstacle = mayStage(from, to) ? ((await obstacleOn(from)) ?? (await obstacleOn(to))) : undefined;
+    const obstacle = [from, to].every(mayStage) ? ((await obstacleOn(from)) ?? (await obstacleOn(to))) : undefined;
     if (obstacle) await propose(obstacle);
     const { method, warnings } = await checkBothEnds(
       this.parts,
@@ -146,7 +146,7 @@ export class VolumeMover {
       'running',
     );
     if (obstacle && method === 'files') warnings.push(`${obstacle}, so the services are stopped for the whole copy`);
-    if (obstacle || !mayStage(from, to)) return { move, warnings: [...new Set(warnings)] };
+    if (obstacle || ![from, to].every(mayStage)) return { move, warnings: [...new Set(warnings)] };
 
     const sources = await staging.measure(from, sourcesOf({ names: move.volumes, readOnly }), stopping);
     const shared = sources.find(({ foreignWriters }) => foreignWriters);

@@ -1,5 +1,6 @@
 // The manager's side of staging areas: it asks nodes to measure and copy data, relays passes between two nodes, and has
 // areas removed once nothing uses them.
+
 import { randomUUID } from 'node:crypto';
 import type { Call } from '../../../shared/protocol/call.ts';
 import {
@@ -16,7 +17,7 @@ import {
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
 import { pause } from '../../../shared/util/wait.ts';
-import { mayStage } from '../../core/plan/volume-move.ts';
+import { mayStage } from '../../core/state/queries.ts';
 import type { Change, Node } from '../../core/state/records.ts';
 import { staleAreaKey } from '../../core/state/volumes.ts';
 import { callNode } from '../../dispatcher/call-node.ts';

@@ -42,7 +42,7 @@ export interface Writer {
   taskId: string | undefined;
 }
 
-/** The path that a task's bind of this folder or host volume has. */
+/** The path that a task's bind of this folder or host volume has. A volume's name is given back as it is. */
 export function boundPathOf({ config }: Pick<HostContext, 'config'>, name: string): string {
   if (!name.startsWith(HOST_VOLUME_PREFIX)) return name;
   const offered = config().host_volumes?.[name.slice(HOST_VOLUME_PREFIX.length)];
@@ -81,7 +81,7 @@ export async function isOldCopy({ copies, folderMarks, context }: StagingParts, 
 export async function liveTreeOf(parts: StagingParts, source: Omit<Source, 'bytes'>): Promise<Tree> {
   const { name } = source;
   const { tree } = await locate(parts, source);
-  const loss = await parts.seen.lossOf(isVolumeName(name) ? name : boundPathOf(parts.context, name));
+  const loss = await parts.seen.lossOf(boundPathOf(parts.context, name));
   if (loss) throw new Error(loss);
   const isThere = tree && (await parts.files.exists(tree.only ? `${tree.folder}/${tree.only}` : tree.folder));
   if (!isThere) throw new Error(`${shortVolumeName(name)} is gone`);

@@ -1,8 +1,9 @@
 // Warnings about standbys that can't do what the file expects, and about what a failover or move has changed for a deploy.
 
-import { isAtLeast, SINCE } from '../../../../shared/protocol/gates.ts';
+import { SINCE } from '../../../../shared/protocol/gates.ts';
 import { isEligible } from '../../scheduler/affinity/groups.ts';
 import { nodeNameOf } from '../../state/find.ts';
+import { mayStage } from '../../state/queries.ts';
 import type { Node, Service } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
@@ -10,8 +11,6 @@ import { namesOf } from '../../storage/messages.ts';
 import { dataOf } from '../../storage/mounts.ts';
 import { projectNodeIdOf } from '../../storage/pinning.ts';
 import { liveDataOf } from '../volumes/standbys.ts';
-
-const isCurrent = ({ agentVersion }: Node): boolean => isAtLeast(agentVersion, SINCE.staging);
 
 /** `live` is undefined until the service has a node. `able` are the nodes that could run it or keep its copy. */
 function managerWarning(state: State, name: string, live: Node | undefined, able: Node[]): string | undefined {
@@ -43,9 +42,9 @@ function standbyWarning(state: State, service: Service): string | undefined {
   const suits = (node: Node): boolean => (home ? node.availability === 'active' : isEligible(state, spec, node));
   const fitting = [...state.nodes.values()].filter((node) => node === live || suits(node));
   if (fitting.length < 2) return `${lacks} no second node could run it`;
-  const able = fitting.filter(isCurrent);
+  const able = fitting.filter(mayStage);
   if (able.length < 2 || (live && !able.includes(live)))
-    return `${lacks} that needs agent ${SINCE.staging} on its node and one other; upgrade ${namesOf(fitting.filter((node) => !isCurrent(node)))}`;
+    return `${lacks} that needs agent ${SINCE.staging} on its node and one other; upgrade ${namesOf(fitting.filter((node) => !mayStage(node)))}`;
   return standby.failover === 'auto' ? managerWarning(state, name, live, able) : undefined;
 }
 

@@ -8,6 +8,7 @@ import type { Change, Service } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import type { Standby, VolumeMove } from '../../state/volumes.ts';
+import { staleAreaKey } from '../../state/volumes.ts';
 import { type DataSet, dataSetOf, servicesOf } from '../../storage/data-sets.ts';
 import { dataNamed, dataNameOf, isSoleReplica, presenceOn } from '../../storage/mounts.ts';
 import { pinsHolding } from '../../storage/pinning.ts';
@@ -59,7 +60,7 @@ function discardAreas({ state }: Transaction, { stagingId }: Standby, nodeIds: (
 export function relocateStandby(tx: Transaction, standby: Standby, nodeId: string | undefined): void {
   if (nodeId === standby.nodeId) return;
   discardAreas(tx, standby, [standby.nodeId]);
-  if (nodeId) tx.state.volumes.tables.staleArea.delete(`${nodeId}/${standby.stagingId}`);
+  if (nodeId) tx.state.volumes.tables.staleArea.delete(staleAreaKey({ nodeId, stagingId: standby.stagingId }));
   putStandby(tx, { ...standby, nodeId, copy: undefined, problem: undefined, sinceMs: tx.nowMs });
   const message = `${standby.service} has its standby on ${nodeNameOf(tx.state, nodeId)}`;
   if (nodeId)
@@ -71,7 +72,7 @@ function restart(tx: Transaction, standby: Standby, liveNodeId: string): void {
   const isReversed = standby.nodeId === liveNodeId;
   const nodeId = isReversed ? tx.state.nodes.get(standby.liveNodeId)?.id : standby.nodeId;
   if (!isReversed && liveNodeId !== standby.liveNodeId) discardAreas(tx, standby, [standby.liveNodeId]);
-  tx.state.volumes.tables.staleArea.delete(`${liveNodeId}/${standby.stagingId}`);
+  tx.state.volumes.tables.staleArea.delete(staleAreaKey({ nodeId: liveNodeId, stagingId: standby.stagingId }));
   putStandby(tx, {
     ...standby,
     liveNodeId,

@@ -1,6 +1,5 @@
 import { shortVolumeName } from '../../../../shared/model/storage.ts';
-import { isAtLeast, SINCE } from '../../../../shared/protocol/gates.ts';
-import type { Node } from '../../state/records.ts';
+import { mayStage } from '../../state/queries.ts';
 import type { State } from '../../state/state.ts';
 import { failoverHint, listInWords, namesOf, restoreHint, unpinCommand, wayBackTo } from '../../storage/messages.ts';
 import { describe, holdsData, isAnonymousData, isUnnamed, nodesWith, storageOn } from '../../storage/mounts.ts';
@@ -35,10 +34,6 @@ export function fixesFor(state: State, affinity: MountAffinity, to = 'NODE'): st
     waysWithoutCopy(state, affinity, to),
   ];
   return [...new Set(ways)].filter(Boolean).join('; ');
-}
-
-function mayStage(node: Node | undefined): boolean {
-  return node !== undefined && isAtLeast(node.agentVersion, SINCE.staging);
 }
 
 /** The ways that need no standby, snapshot or earlier copy. No suggestion may delete or overwrite data. */
