@@ -105,7 +105,10 @@ export class StandbyWorker {
       };
       signal.addEventListener(
         'abort',
-        parts.loop.listen(() => void tickWhileNeeded()),
+        parts.loop.listen(() => {
+          this.endRounds(parts.state);
+          void tickWhileNeeded();
+        }),
       );
       void tickWhileNeeded();
     });
@@ -182,16 +185,22 @@ export class StandbyWorker {
     return beginMove(tx, { ...move, id: tx.random.id(), actor });
   }
 
-  private tick(state: State, signal: AbortSignal): void {
-    const { clock, leases } = this.parts;
-    const nowMs = clock.monotonicMs();
-    const standbys = new Map([...state.volumes.tables.standby.values()].map((each) => [each.leaseId, each]));
+  /** It can't wait for a tick: a copy that went on would create its staging areas again after their removal. */
+  private endRounds(state: State): void {
+    if (this.rounds.size === 0) return;
+    const leaseIds = new Set([...state.volumes.tables.standby.values()].map(({ leaseId }) => leaseId));
     for (const [id, { copying }] of this.rounds) {
-      if (standbys.has(id)) continue;
+      if (leaseIds.has(id)) continue;
       copying?.abort();
       this.rounds.delete(id);
     }
-    for (const standby of standbys.values()) {
+  }
+
+  private tick(state: State, signal: AbortSignal): void {
+    const { clock, leases } = this.parts;
+    const nowMs = clock.monotonicMs();
+    this.endRounds(state);
+    for (const standby of [...state.volumes.tables.standby.values()]) {
       const round: Round = this.rounds.get(standby.leaseId) ?? {
         lastBeganMs: -Infinity,
         retryAtMs: Infinity,
