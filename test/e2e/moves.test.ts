@@ -91,7 +91,10 @@ test('across a cut, on_disconnect: wait gets no second copy, and rebalance refil
   await cluster.deploy('demo', { services });
 
   await cutOff('n3');
-  await untilPasses(async () => expect(await releasesOf('demo_web', ['n1', 'n2'])).toHaveLength(3));
+  // A node that returns keeps its task until the manager has seen the replacement up, which is later than its start.
+  const upElsewhere = async () => (await cluster.ps('demo_web')).filter(({ up, node }) => up && node !== 'n3');
+  await untilPasses(async () => expect(await upElsewhere()).toHaveLength(3));
+  expect(await releasesOf('demo_web', ['n1', 'n2'])).toHaveLength(3);
   expect(await cluster.service('demo_db')).toMatchObject({
     desired: 3,
     running: 2,
