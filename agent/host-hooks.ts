@@ -16,6 +16,7 @@ import { openOneOffs } from './hooks/one-offs.ts';
 import { openFiles } from './hooks/secrets/index.ts';
 import { openSwarmLinks } from './hooks/swarm-api/index.ts';
 import type { TaskHook } from './hooks/task-hook.ts';
+import { openUpgrade } from './hooks/upgrade.ts';
 import { openVolumes } from './hooks/volumes/index.ts';
 import { openUsage } from './usage/index.ts';
 
@@ -37,6 +38,7 @@ const OPENERS = [
   openOneOffs,
   openDoctor,
   openUsage,
+  openUpgrade,
 ];
 
 /** The part of a hook's context that is known only once the node has joined a cluster. */
@@ -45,7 +47,7 @@ export type Membership = Pick<
   'owner' | 'nodeId' | 'factsChanged' | 'reportsChanged' | 'session' | 'credential'
 >;
 
-export type Host = Pick<HostContext, 'folder' | 'state' | 'clock' | 'log' | 'config'>;
+export type Host = Pick<HostContext, 'folder' | 'state' | 'clock' | 'log' | 'config' | 'selfUpgrade'>;
 
 export async function hostTaskHooks(host: Host, member: Membership): Promise<TaskHook[]> {
   const client = new ManagerClient(member.credential);

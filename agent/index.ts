@@ -1,7 +1,9 @@
 // The agent's entry points for the CLI. Each imports what it needs late, so that a command loads no more than it uses.
+
 import { randomUUID } from 'node:crypto';
 import { hostname, uptime } from 'node:os';
 import type { Finding } from '../shared/protocol/doctor.ts';
+import type { SelfUpgrade } from '../shared/protocol/upgrade.ts';
 import { systemClock } from '../shared/util/clock.ts';
 import { agentFolder } from '../shared/util/data-dir.ts';
 import { lockFolder } from '../shared/util/lock.ts';
@@ -35,6 +37,8 @@ export interface AgentOptions extends HostOptions {
   advertise?: string | undefined;
   /** Managers' addresses to try before the saved ones. */
   managers?: string[] | undefined;
+  /** Left out: `berth upgrade` can't replace this agent. */
+  selfUpgrade?: SelfUpgrade | undefined;
   log: Log;
 }
 
@@ -165,7 +169,8 @@ export async function startAgent(options: AgentOptions): Promise<RunningAgent> {
     const host = { folder, state: folderState(folder), clock: systemClock, log: options.log };
     const agent = await runAgent(options, {
       ...host,
-      openTaskHooks: (membership) => hostTaskHooks({ ...host, config: () => config.current }, membership),
+      openTaskHooks: (membership) =>
+        hostTaskHooks({ ...host, config: () => config.current, selfUpgrade: options.selfUpgrade }, membership),
       uptimeMs: () => uptime() * 1000,
       hostname: hostname(),
       engine: dockerEngine(systemClock),

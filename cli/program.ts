@@ -64,6 +64,7 @@ const COMMANDS: Record<string, Record<string, () => Promise<AddCommand>>> = {
   },
   'Set up machines:': {
     install: async () => (await import('./commands/install.ts')).addInstall,
+    upgrade: async () => (await import('./commands/upgrade.ts')).addUpgrade,
     uninstall: async () => (await import('./commands/uninstall.ts')).addUninstall,
     node: async () => (await import('./commands/node.ts')).addNode,
     up: async () => (await import('./commands/up.ts')).addUp,

@@ -30,6 +30,7 @@ const LAB_PACKAGES = {
 /** What the tests hold Berth against. */
 const TEST_PACKAGES = {
   chromium: 'chromium',
+  curl: 'curl',
   fish: 'fish',
   'mkfs.xfs': 'xfsprogs',
   'musl-gcc': 'musl-tools',

@@ -1,5 +1,6 @@
 import type { Credential } from '../../shared/api/token.ts';
 import type { ManagerClient } from '../../shared/client/client.ts';
+import type { SelfUpgrade } from '../../shared/protocol/upgrade.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import type { Log } from '../../shared/util/log.ts';
 import type { AgentConfig } from '../config/schema.ts';
@@ -17,6 +18,7 @@ export interface HostContext {
   clock: Clock;
   log: Log;
   config(): AgentConfig;
+  selfUpgrade?: SelfUpgrade | undefined;
   /** Throws a transient EngineError while the engine can't be reached. */
   docker(): DockerClient;
   /** A client that uses the node's own credential. */

@@ -1,7 +1,7 @@
 // Starts programs that outlive the agent.
 import { type ChildProcess, spawn } from 'node:child_process';
-import { createRequire } from 'node:module';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
+import { PROGRAM_ROOT } from '../../shared/program/files.ts';
 import { programEnv } from './child-env.ts';
 
 /** Berth's helpers mostly wait for sockets, so they trade speed for memory. */
@@ -15,7 +15,7 @@ export function startDetached(program: string, args: string[], stdout: 'pipe' | 
 /** Starts a file below dist/ in a process of its own, and resolves once that has printed that it is ready. */
 export function startOwnProgram(file: string, args: string[]): Promise<void> {
   // A process can load only compiled code, whether this file runs from its source, from dist/ or from the bundle.
-  const main = join(dirname(createRequire(import.meta.url).resolve('#package')), 'dist', file);
+  const main = join(PROGRAM_ROOT, 'dist', file);
   const child = startDetached(process.execPath, [...NODE_FLAGS, main, ...args], 'pipe');
   child.unref();
   return new Promise<void>((resolve, reject) => {

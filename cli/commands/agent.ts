@@ -19,13 +19,16 @@ export function addAgent(program: Command, context: Context): void {
       const { dataDir, output } = context;
       const { advertise } = flags;
       const settings = agentSettings(flags);
+      await (await import('../daemon/launch.ts')).launch('agent', context);
       const join = await readJoinToken(flags.join);
       await runDaemon(async (daemon) => {
         const log = (await import('../daemon/log.ts')).createLog(output, flags.logLevel);
         const { startAgent } = await import('../../agent/index.ts');
-        const agent = await daemon.until(startAgent({ dataDir, join, advertise, ...settings, log }));
+        const { DaemonUpgrade } = await import('../daemon/self-upgrade.ts');
+        const selfUpgrade = new DaemonUpgrade('agent', daemon, dataDir, log);
+        const agent = await daemon.until(startAgent({ dataDir, join, advertise, ...settings, selfUpgrade, log }));
         daemon.onStop(() => agent.stop());
-        void agent.connected.then(() => writeReadyFile({ node: agent.name }));
+        void agent.connected.then(() => writeReadyFile({ node: agent.name })).then(() => selfUpgrade.noteUp());
         throw await daemon.until(agent.failed);
       }, 'agent');
     });

@@ -21,6 +21,7 @@ import { ROLES, type Role, unitFile, unitName, unitText } from '../install/unit.
 interface InstallFlags {
   join?: string;
   print?: boolean;
+  check?: boolean;
   timeout: number;
 }
 
@@ -38,7 +39,7 @@ const HELP: Record<Role, [what: string, ...examples: string[]]> = {
   agent: [
     'an agent',
     'echo TOKEN | sudo berth install agent --join - --label zone=attic',
-    'sudo berth install agent     # after an upgrade: keeps its flags',
+    'sudo berth install agent     # restarts it, and keeps its flags',
   ],
 };
 
@@ -74,6 +75,7 @@ async function install(context: Context, request: Request): Promise<void> {
   if (role === 'agent' && !join && node === undefined)
     throw new InputError('this machine has not joined a cluster; give --join with a token from `berth token agent`');
   if (role !== 'manager') await checkEnrolment({ dataDir, join, ...agentSettings(readFlags(role, settings)) });
+  if (request.check) return output.result(unit, () => [`Nothing stands in the way of ${unit.unit}.`]);
   const dropped = droppedFlags(earlier?.settings, settings);
   if (dropped.length > 0)
     output.warn([`the flags given replace all the installed ones, so these are dropped: ${dropped.join(', ')}`]);
@@ -96,7 +98,7 @@ async function install(context: Context, request: Request): Promise<void> {
       (await examineThisHost(dataDir)).flatMap(({ problem, remedy }) => (problem ? [`${problem}; ${remedy}`] : [])),
     );
   }
-  const hint = role === 'agent' || earlier ? [] : await howToJoin(output, dataDir, 'install agent');
+  const hint = role === 'agent' || earlier ? [] : await howToJoin(output, dataDir);
   output.result({ ...unit, ...ready }, () => [
     `${earlier ? 'Restarted' : 'Installed'} ${unit.unit}, which starts at boot. Its log: journalctl -u ${unit.unit}`,
     describeReady(ready),
@@ -120,6 +122,7 @@ export function addInstall(program: Command, context: Context): void {
     const daemonFlags = addRoleOptions(command, role);
     command
       .option('--print', 'print the systemd unit, and install nothing')
+      .option('--check', 'check the flags, the token and the installed units, and install nothing')
       .addOption(
         new Option('--timeout <duration>', 'how long to wait for the daemon to come up')
           .default(60_000, '1m')

@@ -24,13 +24,17 @@ export function addManager(program: Command, context: Context): void {
     )
     .action(async (flags: AllManagerFlags) => {
       const { dataDir } = context;
+      await (await import('../daemon/launch.ts')).launch('manager', context);
       const settings = await readManagerFlags({ ...flags, join: await readJoinToken(flags.join) });
       await runDaemon(async (daemon) => {
         const log = (await import('../daemon/log.ts')).createLog(output, flags.logLevel);
-        const { addresses, isLeading } = await runManager(daemon, { dataDir, ...settings, log });
+        const { DaemonUpgrade } = await import('../daemon/self-upgrade.ts');
+        const selfUpgrade = new DaemonUpgrade('manager', daemon, dataDir, log);
+        const { addresses, isLeading } = await runManager(daemon, { dataDir, ...settings, selfUpgrade, log });
         const ready = { managers: addresses, leading: isLeading };
         await writeReadyFile(ready);
-        const hint = await daemon.until(howToJoin(output, dataDir, 'agent'));
+        selfUpgrade.noteUp();
+        const hint = await daemon.until(howToJoin(output, dataDir, { inForeground: true }));
         await output.item(ready, () => [describeReady(ready), ...hint]);
         await daemon.until(new Promise<never>(() => {}));
       });

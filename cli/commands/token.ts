@@ -7,6 +7,7 @@ import { tokenTable } from '../output/views.ts';
 
 interface TokenFlags extends Pick<TokenRequest, 'name' | 'role'> {
   ttl?: number;
+  command?: boolean;
 }
 
 const KINDS: { kind: TokenKind; purpose: string; life: string; example: string }[] = [
@@ -14,7 +15,7 @@ const KINDS: { kind: TokenKind; purpose: string; life: string; example: string }
     kind: 'agent',
     purpose: 'joins machines to the cluster as nodes',
     life: '1d',
-    example: 'berth token agent --ttl 1h',
+    example: 'berth token agent --command --ttl 1h',
   },
   { kind: 'manager', purpose: 'joins a standby manager', life: '1d', example: 'berth token manager' },
   { kind: 'admin', purpose: 'can do everything', life: 'no expiry', example: 'berth token admin --name laptop' },
@@ -47,14 +48,21 @@ export function addToken(program: Command, { api, output }: Context): void {
       .option('--name <name>', 'a name for the token, shown in `berth token ls` and in events')
       .option('--ttl <duration>', `how long the token is valid (default: ${life})`, durationOfAtLeast('1ms'))
       .addHelpText('after', examples(example))
-      .action(async ({ name, role, ttl: ttlMs }: TokenFlags) => {
+      .action(async ({ name, role, ttl: ttlMs, command: wantsCommand }: TokenFlags) => {
         const request: TokenRequest = { kind, name, role, ttlMs };
         const made = await api.call('POST /v1/tokens', { body: request });
-        output.result(made, () => [made.token]);
+        if (wantsCommand && !made.command) throw new Error('this manager does not serve its program; upgrade it');
+        output.result(made, () => [wantsCommand && made.command ? made.command : made.token]);
+        if (made.command && !wantsCommand && !output.json && output.stdout.isTTY)
+          output.printStderr('For a line that installs Berth on a machine and joins it, add --command.');
       });
     if (kind === 'agent') {
       const role = new Option('--role <role>', 'the `node.role` of the nodes that join with it (default: worker)');
       command.addOption(role.choices(['worker', 'manager']));
+      command.option(
+        '--command',
+        'print a shell line that makes a bare Debian or Ubuntu machine a node, with the token in it',
+      );
     }
   }
 

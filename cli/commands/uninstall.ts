@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs';
-import { join } from 'node:path';
+import { delimiter, join } from 'node:path';
 import type { Command } from 'commander';
+import { PROGRAM_ROOT } from '../../shared/program/files.ts';
 import { plural } from '../../shared/util/quantity.ts';
 import { someNames } from '../../shared/util/text.ts';
 import type { Context } from '../context.ts';
@@ -84,6 +85,13 @@ async function closingNotes(removal: Removal): Promise<string[]> {
   return lines;
 }
 
+/** A machine that joined with the printed line has the program where npm would put it, and may have no npm. */
+function removalCommand(): string {
+  const hasNpm = (process.env.PATH ?? '').split(delimiter).some((folder) => existsSync(join(folder, 'npm')));
+  const isFromScript = PROGRAM_ROOT === '/usr/local/lib/node_modules/berth-orchestrator' && !hasNpm;
+  return isFromScript ? `sudo rm -r ${PROGRAM_ROOT} /usr/local/bin/berth` : 'npm uninstall --global berth-orchestrator';
+}
+
 async function uninstall(context: Context, flags: UninstallFlags, hasDataDir: boolean): Promise<void> {
   const { dataDir, output } = context;
   const { findInstallations, planRemoval, removeAll } = await import('../install/removal.ts');
@@ -118,7 +126,7 @@ async function uninstall(context: Context, flags: UninstallFlags, hasDataDir: bo
   output.result({ ...removed, setAside }, () => [
     'Removed.',
     ...notes,
-    'To remove the program too: npm uninstall --global berth-orchestrator',
+    `To remove the program too: ${removalCommand()}`,
   ]);
 }
 

@@ -70,7 +70,8 @@ async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, 
 
   if (forManager.join === undefined)
     await checkIsNoWorker(dataDir, await savedManagers(dataDir), forManager.etcd !== undefined);
-  const manager = await runManager(daemon, { dataDir, ...forManager, log });
+  const selfUpgrade = new (await import('../daemon/self-upgrade.ts')).DaemonUpgrade('up', daemon, dataDir, log);
+  const manager = await runManager(daemon, { dataDir, ...forManager, selfUpgrade, log });
   // Use this manager's own token. BERTH_TOKEN may belong to another cluster.
   const credential = decodeToken(manager.localToken);
   const cluster = new Cluster(async () => credential);
@@ -88,6 +89,7 @@ async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, 
         join: own?.token,
         advertise: manager.addresses[0] && parseAddress(manager.addresses[0]).host,
         managers: [...credential.managers, ...forAgent.managers],
+        selfUpgrade,
         log,
       }),
     );
@@ -101,7 +103,8 @@ async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, 
 
   const ready = { managers: manager.addresses, node };
   await writeReadyFile(ready);
-  const hint = await daemon.until(howToJoin(output, dataDir, 'agent'));
+  selfUpgrade.noteUp();
+  const hint = await daemon.until(howToJoin(output, dataDir, { inForeground: true }));
   await output.item(ready, () => [describeReady(ready), ...hint]);
   if (file) {
     daemon.onStop(async () => cluster.close());
@@ -120,6 +123,9 @@ export function addUp(program: Command, context: Context): void {
     )
     .argument('[stack]', STACK_ARGUMENT)
     .addHelpText('after', examples('berth up', 'berth up -f compose.yaml', 'berth up --name nas --label disk=hdd'))
-    .action((stack: string | undefined, flags: UpFlags) => runDaemon((daemon) => up(daemon, context, flags, stack)));
+    .action(async (stack: string | undefined, flags: UpFlags) => {
+      await (await import('../daemon/launch.ts')).launch('up', context);
+      await runDaemon((daemon) => up(daemon, context, flags, stack));
+    });
   addDaemonOptions(command, [...fileOptions(), timeoutOption(), ...allManagerOptions(), ...agentOptions()]);
 }

@@ -4,6 +4,7 @@ import { systemClock } from '../../shared/util/clock.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
 import { withDeadline } from '../../shared/util/wait.ts';
 import type { Role } from './heap.ts';
+import { HAS_PARENT, restart } from './restart.ts';
 
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM'] as const;
 const STOP_TIMEOUT_MS = 15_000;
@@ -19,6 +20,8 @@ export interface Daemon {
   onStop(step: () => Promise<void>): void;
   /** Shuts the daemon down with the error that `failed` resolves to. */
   failOn(failed: Promise<Error>): void;
+  /** Shuts the daemon down, and has it started again for as long as the trial of a new version is open. */
+  restart(isTrialOpen: () => Promise<boolean>): void;
   readonly ending: boolean;
 }
 
@@ -35,12 +38,22 @@ export async function runDaemon(body: (daemon: Daemon) => Promise<void>, role: R
   const failures: unknown[] = [];
   // The handlers stay during shutdown. Under npm one Ctrl-C arrives twice, and the second must not cut it short.
   const askToStop = (): void => end.abort(new StopAsked());
-  for (const signal of STOP_SIGNALS) process.on(signal, askToStop);
+  let isTrialOpen: (() => Promise<boolean>) | undefined;
+  const onSignal = (): void => {
+    isTrialOpen = undefined;
+    askToStop();
+  };
+  for (const signal of STOP_SIGNALS) process.on(signal, onSignal);
+  if (process.env[HAS_PARENT]) process.on('disconnect', onSignal);
 
   await body({
     until: (work) => Promise.race([work, ended.then((reason) => Promise.reject(reason))]),
     onStop: (step) => steps.push(step),
     failOn: (failed) => void failed.then((error) => end.abort(error)),
+    restart(isOpen) {
+      if (!end.signal.aborted) isTrialOpen = isOpen;
+      askToStop();
+    },
     get ending() {
       return end.signal.aborted;
     },
@@ -56,6 +69,7 @@ export async function runDaemon(body: (daemon: Daemon) => Promise<void>, role: R
     );
   }
   clearInterval(keepAlive);
-  for (const signal of STOP_SIGNALS) process.off(signal, askToStop);
+  for (const signal of STOP_SIGNALS) process.off(signal, onSignal);
+  if (isTrialOpen) await restart(isTrialOpen);
   if (failures.length > 0) throw failures[0];
 }

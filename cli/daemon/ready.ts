@@ -1,6 +1,6 @@
 // What a daemon reports once it is up: a file for `berth install` to wait on, and a message for the user.
 import { readFile } from 'node:fs/promises';
-import type { TokenRequest } from '../../shared/api/schemas.ts';
+import type { NewToken, TokenRequest } from '../../shared/api/schemas.ts';
 import { decodeToken } from '../../shared/api/token.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { localTokenFile } from '../../shared/util/data-dir.ts';
@@ -44,18 +44,12 @@ export function describeReady({ managers, leading, node }: Ready): string {
   return `The manager is up at ${at}${leading ? '' : ', and does not lead for now'}.`;
 }
 
-async function makeToken(dataDir: string): Promise<string | undefined> {
+async function makeToken(dataDir: string): Promise<NewToken | undefined> {
   // Use this manager's own token. BERTH_TOKEN or a saved login may belong to another cluster.
   const cluster = new Cluster(async () => decodeToken(await readFile(localTokenFile(dataDir), 'utf8')));
   try {
-    return (
-      await withDeadline(
-        systemClock,
-        TOKEN_TIMEOUT_MS,
-        () => cluster.api.call('POST /v1/tokens', { body: SHOWN_TOKEN }),
-        new Error(),
-      )
-    ).token;
+    const make = (): Promise<NewToken> => cluster.api.call('POST /v1/tokens', { body: SHOWN_TOKEN });
+    return await withDeadline(systemClock, TOKEN_TIMEOUT_MS, make, new Error());
   } catch {
     // A standby may have no leader yet. The hint then tells the user how to make a token.
     return undefined;
@@ -68,15 +62,13 @@ async function makeToken(dataDir: string): Promise<string | undefined> {
  * Tells the user how to add a machine. Only a terminal is shown a real token, because other output ends up in logs. The
  * token is piped from the shell's built-in `echo`, because sudo logs its command line.
  */
-export async function howToJoin(
-  output: Output,
-  dataDir: string,
-  command: 'agent' | 'install agent',
-): Promise<string[]> {
-  const token = output.stdout.isTTY && !output.json ? await makeToken(dataDir) : undefined;
-  const line = `echo ${token ?? 'TOKEN'} | sudo berth ${command} --join -`;
-  if (token) return ['To add a machine, paste this on it within an hour:', `  ${line}`];
+export async function howToJoin(output: Output, dataDir: string, { inForeground = false } = {}): Promise<string[]> {
+  const made = output.stdout.isTTY && !output.json ? await makeToken(dataDir) : undefined;
   const isDefault = dataDir === defaultDataDir(process.env, process.getuid?.());
   const where = isDefault ? '--cluster local' : `--data-dir ${shellWord(dataDir)}`;
-  return ['To add a machine:', `  here:   berth token agent ${where}`, `  there:  ${line}`];
+  const bare = made?.command
+    ? ['To add a machine, paste this on it within an hour:', `  ${made.command}`]
+    : ['To add a machine, paste on it the line that this prints:', `  berth token agent --command ${where}`];
+  const byHand = `  echo ${made?.token ?? 'TOKEN'} | sudo berth agent --join -`;
+  return inForeground ? [...bare, 'Or, where Berth is installed, run an agent in the foreground:', byHand] : bare;
 }

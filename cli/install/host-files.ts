@@ -28,7 +28,10 @@ type Disposition = 'remove' | 'set-aside' | 'stay';
 /** Every file that the daemons write, by its path in their folder. Any other file there is the user's. */
 const OWN_FILES: Record<Folder['holder'], [path: RegExp, disposition: Disposition][]> = {
   manager: [
-    [/^(state\.mdb(\.before-etcd)?|ca\.(key|crt)|sealing\.key|milestone|images\/[0-9a-f]{64}\.tar)$/, 'set-aside'],
+    [
+      /^(state\.mdb(\.before-etcd)?|ca\.(key|crt)|sealing\.key|milestone|before-upgrade\.backup|images\/[0-9a-f]{64}\.tar)$/,
+      'set-aside',
+    ],
     [/^(state\.mdb(\.new)?-(lock|trial)|server\.pem|local\.token|restic-cache|images\/[0-9a-f-]{36}\.part)$/, 'remove'],
   ],
   agent: [

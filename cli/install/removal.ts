@@ -1,7 +1,9 @@
 // The steps of `berth uninstall`: find what is installed, check that it can be removed, and remove it.
+
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { clearHost, joinedName, listOnEngine, type RunningContainer } from '../../agent/index.ts';
+import { ProgramCopies } from '../../shared/program/copies.ts';
 import { messageOf, Refusal } from '../../shared/util/errors.ts';
 import { removeIfEmpty } from '../../shared/util/fs.ts';
 import { lockFolder, type Unlock } from '../../shared/util/lock.ts';
@@ -127,6 +129,7 @@ async function remove(removal: Removal, timeoutMs: number, output: Output): Prom
     await clearFolder(folder, aside).finally(unlock);
   }
   for (const { role } of units) await removeUnit(role);
+  await new ProgramCopies(dataDir).removeAll();
   await removeIfEmpty(dataDir);
 }
 

@@ -1,12 +1,17 @@
 // Writes and starts a unit, waits for its daemon to come up, and undoes the change if the daemon exits.
+
 import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
+import gte from 'semver/functions/gte.js';
 import { decodeToken, encodeToken } from '../../shared/api/token.ts';
+import { ProgramCopies } from '../../shared/program/copies.ts';
+import { versionIn } from '../../shared/program/files.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { agentFolder, managerFolder } from '../../shared/util/data-dir.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { readFileIfThere, removeIfEmpty, writePrivateFile } from '../../shared/util/fs.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
+import { VERSION } from '../../shared/util/version.ts';
 import { pause } from '../../shared/util/wait.ts';
 import { type Ready, readReady } from '../daemon/ready.ts';
 import { proxyFileText, writeProxyFile } from './proxy-file.ts';
@@ -28,13 +33,21 @@ export interface Change {
   timeoutMs: number;
 }
 
+/** A daemon that went back after a failed upgrade runs the installed version again, if that is no older. */
+async function preferInstalled(role: Role, dataDir: string): Promise<void> {
+  const copies = new ProgramCopies(dataDir);
+  const selection = await copies.selection(role);
+  if (selection && gte(VERSION, versionIn(selection.programId))) await rm(copies.selectionFile(role));
+}
+
 async function launch(
-  { role, text, earlierText, proxies, join }: Change,
+  { role, dataDir, text, earlierText, proxies, join }: Change,
   earlierProxies?: string,
 ): Promise<Invocation> {
   await writeUnit(role, text);
   if (proxies) await writeProxyFile(proxyFileText(earlierProxies, proxies));
   if (earlierText !== undefined) await systemctl('stop', unitName(role));
+  await preferInstalled(role, dataDir);
   await systemctl('enable', '--no-reload', unitName(role));
   await rm(readyFile(role), { force: true });
   try {
@@ -66,13 +79,15 @@ async function watch({ role, timeoutMs }: Change, first: Invocation): Promise<Re
 }
 
 async function undo(
-  { role, earlierText, proxies }: Change,
+  { role, dataDir, earlierText, proxies }: Change,
   newFolders: string[],
   earlierProxies?: string,
 ): Promise<string> {
   // Restore the unit before stopping. On a full disk this throws, which leaves the earlier daemon running.
   if (earlierText !== undefined) await writeUnit(role, earlierText);
   await systemctl('stop', unitName(role));
+  const copies = new ProgramCopies(dataDir);
+  if (newFolders.includes(copies.folder)) await copies.removeAll();
   for (const folder of newFolders) await removeIfEmpty(folder);
   if (earlierText === undefined) await removeUnit(role);
   if (proxies) await writeProxyFile(earlierProxies);
@@ -84,7 +99,8 @@ async function undo(
 /** If the daemon exits, the change is undone. A daemon that is only slow stays: its manager or etcd may come later. */
 export async function startUnit(change: Change): Promise<Ready> {
   const { role, dataDir, join, timeoutMs } = change;
-  const newFolders = [managerFolder(dataDir), agentFolder(dataDir), dataDir].filter((folder) => !existsSync(folder));
+  const folders = [new ProgramCopies(dataDir).folder, managerFolder(dataDir), agentFolder(dataDir), dataDir];
+  const newFolders = folders.filter((folder) => !existsSync(folder));
   const earlierProxies = change.proxies && (await readFileIfThere(PROXY_FILE));
   let invocation: Invocation;
   try {

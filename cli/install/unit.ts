@@ -1,7 +1,9 @@
 // Writes the text of a systemd unit, and reads Berth's settings back from it.
 
-export const ROLES = ['up', 'manager', 'agent'] as const;
-export type Role = (typeof ROLES)[number];
+import { DAEMONS, type DaemonName } from '../../shared/program/copies.ts';
+
+export const ROLES = DAEMONS;
+export type Role = DaemonName;
 
 /** The settings stored in a unit. Every user can read a unit, so they must hold no secret. */
 export interface Settings {

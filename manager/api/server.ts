@@ -1,4 +1,5 @@
 // The HTTPS API. To add a route, add a row to shared/api/routes.ts and its handler to a file in routes/.
+
 import { once, setMaxListeners } from 'node:events';
 import type { TlsOptions } from 'node:tls';
 import Fastify, { type FastifyReply, type FastifyRequest } from 'fastify';
@@ -15,6 +16,7 @@ import { imageRoutes } from './routes/images.ts';
 import { monitoringRoutes } from './routes/monitoring.ts';
 import { networkRoutes } from './routes/networks.ts';
 import { nodeRoutes } from './routes/nodes.ts';
+import { programRoutes } from './routes/program.ts';
 import { restoreRoutes } from './routes/restore.ts';
 import { secretRoutes } from './routes/secrets.ts';
 import { snapshotRoutes } from './routes/snapshots.ts';
@@ -36,6 +38,7 @@ function handlersOf(parts: ApiParts): Handlers {
     ...stackRoutes(parts),
     ...nodeRoutes(parts),
     ...tokenRoutes(parts),
+    ...programRoutes(parts),
     ...secretRoutes(parts),
     ...imageRoutes(parts),
     ...volumeRoutes(parts),

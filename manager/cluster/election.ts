@@ -262,11 +262,11 @@ export class EtcdElection implements Leadership {
   }
 
   private async serveAsStandby(): Promise<void> {
-    const { folder, listener, peers } = this.manager;
+    const { folder, listener } = this.manager;
     const { term } = this;
     if (!this.standby) {
       const ca = await readCa(folder);
-      this.standby = standbyServer(await this.manager.serverCert(ca), peers, () => this.failure);
+      this.standby = standbyServer(await this.manager.serverCert(ca), this.manager, () => this.failure);
       await this.announceAddresses(hashOfCa(ca));
     }
     listener.serve(this.standby);

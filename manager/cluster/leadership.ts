@@ -83,10 +83,10 @@ export class SoleLeader implements Leadership {
   }
 
   private async standBy(): Promise<void> {
-    const { folder, listener, peers, log } = this.manager;
+    const { folder, listener, log } = this.manager;
     const { message } = diskIsFull(folder);
     const ca = await readCa(folder);
-    listener.serve(standbyServer(await this.manager.serverCert(ca), peers, () => message));
+    listener.serve(standbyServer(await this.manager.serverCert(ca), this.manager, () => message));
     log.error({}, `${message}; the manager takes over as soon as there is room`);
     await this.options.onAddresses(hashOfCa(ca));
   }

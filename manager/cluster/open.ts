@@ -84,7 +84,11 @@ export async function openSealed(folder: string, bare: BareStore, onRewritten?: 
 }
 
 async function openSealedFile(folder: string, path: string): Promise<Store> {
-  const bare = await (await import('../store/lmdb.ts')).openLmdb(path);
+  const { openLmdb } = await import('../store/lmdb.ts').catch((error: unknown) => {
+    const cure = 'If Berth came here from a manager of another architecture, install its package with npm';
+    throw new Error(`LMDB can't be loaded. ${cure}: ${messageOf(error)}`);
+  });
+  const bare = await openLmdb(path);
   try {
     return await openSealed(folder, bare);
   } catch (error) {

@@ -7,6 +7,7 @@ import type { NetworkOptions } from '../core/network/set-up.ts';
 import type { SwarmSocket } from '../swarm-api/swarm-socket.ts';
 import type { BackupOptions } from '../workers/backup/schedule.ts';
 import type { TlsListener } from './listener.ts';
+import type { ManagerUpgrades } from './manager-upgrades.ts';
 import type { KeyAndCert } from './pki/certificates.ts';
 
 /** The parts and settings that a manager has whether it leads or not. They outlast each term. */
@@ -17,6 +18,7 @@ export interface ManagerProcess {
   swarm: SwarmSocket;
   log: Log;
   peers: Peers;
+  upgrades: ManagerUpgrades;
   nodeTimeoutMs: number;
   lookUpImages: boolean;
   updateCheckMinute: number | undefined;

@@ -1,6 +1,8 @@
 // Starts a manager's process: its lock, its port, its local token, and the leadership that begins its terms.
+
 import { encodeToken, newSecret, tokenId } from '../../shared/api/token.ts';
 import { MANAGER_SERVER_NAME } from '../../shared/client/dial.ts';
+import type { SelfUpgrade } from '../../shared/protocol/upgrade.ts';
 import { type Address, formatAddress, parseAddress } from '../../shared/util/address.ts';
 import { sha256 } from '../../shared/util/canonical.ts';
 import { localTokenFile, managerFolder } from '../../shared/util/data-dir.ts';
@@ -8,6 +10,7 @@ import { InputError } from '../../shared/util/errors.ts';
 import { lockFolder } from '../../shared/util/lock.ts';
 import type { Log } from '../../shared/util/log.ts';
 import { localTokenOf } from '../api/auth.ts';
+import type { Peers } from '../api/context.ts';
 import type { NetworkOptions } from '../core/network/set-up.ts';
 import { DEFAULT_NODE_TIMEOUT_MS } from '../dispatcher/liveness.ts';
 import type { EtcdOptions } from '../store/etcd/connection.ts';
@@ -17,6 +20,7 @@ import { HighWaterMark } from './high-water-mark.ts';
 import { type Leadership, SoleLeader } from './leadership.ts';
 import { isEveryAddress, reachableHosts, TlsListener } from './listener.ts';
 import { LocalTokenFile } from './local-token.ts';
+import { ManagerUpgrades } from './manager-upgrades.ts';
 import { serverCertFor } from './pki/authority.ts';
 import { type CertificateFiles, publicCertificate } from './pki/public-certificate.ts';
 import type { ManagerProcess } from './process.ts';
@@ -42,6 +46,8 @@ export interface ManagerOptions {
   certificate?: CertificateFiles | undefined;
   /** Where the Swarm-compatible API is served. Left out: nowhere. */
   swarmSocket?: string | undefined;
+  /** Left out: `berth upgrade` can't replace this manager. */
+  selfUpgrade?: SelfUpgrade | undefined;
   log: Log;
 }
 
@@ -78,24 +84,25 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
   const swarm = new SwarmSocket(log);
   undos.push(() => swarm.close());
   if (options.swarmSocket !== undefined) await swarm.open(options.swarmSocket);
+  const peers: Peers = {
+    allowsStandbys: etcd !== undefined,
+    addresses: [...addresses],
+    advertised: {
+      addresses,
+      isFromFlag: options.advertise.length > 0,
+      hostsAtStart,
+      currentHosts: () => reachableHosts(listen.host),
+    },
+    localTokens: new Map([[own.id, own]]),
+    list: () => leadership.listManagers(),
+    forget: (other) => leadership.forgetManager(other),
+  };
+  const upgrades = new ManagerUpgrades(peers, options.selfUpgrade);
   const manager: ManagerProcess = {
-    ...{ folder, listener, swarm, log, nodeTimeoutMs, lookUpImages },
+    ...{ folder, listener, swarm, log, nodeTimeoutMs, lookUpImages, peers, upgrades },
     network: options.network ?? {},
     backups: options.backups,
     updateCheckMinute: options.updateCheckMinute,
-    peers: {
-      allowsStandbys: etcd !== undefined,
-      addresses: [...addresses],
-      advertised: {
-        addresses,
-        isFromFlag: options.advertise.length > 0,
-        hostsAtStart,
-        currentHosts: () => reachableHosts(listen.host),
-      },
-      localTokens: new Map([[own.id, own]]),
-      list: () => leadership.listManagers(),
-      forget: (other) => leadership.forgetManager(other),
-    },
     serverCert: async (ca) => ({ ...(await serverCertFor(folder, ca, [...new Set(names)])), ...publicTls }),
   };
 
@@ -108,6 +115,7 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
       caHash,
       secret,
     };
+    upgrades.credential = swarm.credential;
     return tokenFile.save(encodeToken({ managers, caHash, secret }));
   };
   const highWaterMark = await HighWaterMark.load(folder, log);

@@ -84,7 +84,8 @@ async function assemble(manager: ManagerProcess, store: Store, undos: Undo[]): P
   const guard = new Guard({ ...context, peers, onAuthenticated: (socket) => listener.noteAuthenticated(socket) });
   undos.push(() => guard.stop());
   const keys = { vault, readKeys: (): Promise<ManagerKeys> => readKeys(folder) };
-  const workers = await startWorkers(context, { ...keys, folder, lookUpImages, updateCheckMinute, backups });
+  const settings = { folder, lookUpImages, updateCheckMinute, backups };
+  const workers = await startWorkers(context, { ...keys, ...settings, managers: manager.upgrades });
   const caHash = hashOfCa(ca);
   const parts: ApiParts = { ...context, ...workers, ...keys, guard, peers, caHash };
   const api = createApi(parts, await manager.serverCert(ca));

@@ -1,13 +1,13 @@
 // The dashboard's built files.
 import { readFile } from 'node:fs/promises';
-import { createRequire } from 'node:module';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
+import { PROGRAM_ROOT } from '../../shared/program/files.ts';
 import { Refusal } from '../../shared/util/errors.ts';
 import { hasCode } from '../../shared/util/fs.ts';
 
 /** Found from the package's root, since this code may run from its source or from a bundle. */
 export function pageFolder(): string {
-  return join(dirname(createRequire(import.meta.url).resolve('#package')), 'dist', 'dashboard');
+  return join(PROGRAM_ROOT, 'dist', 'dashboard');
 }
 
 const read = new Map<string, Promise<Buffer>>();

@@ -150,6 +150,12 @@ export class Dispatcher {
     this.delay(stopDelay, inherited);
   }
 
+  /** Starts the grace period of a node whose agent is away for an upgrade again, so that its tasks stay on it. */
+  expectRestart(nodeId: string): void {
+    if (!this.sessions.has(nodeId) && this.parts.state.nodes.get(nodeId)?.status === 'ready')
+      this.liveness.saidGoodbye(nodeId);
+  }
+
   /** Sends every agent the current list of managers' addresses. */
   announceManagers(): void {
     for (const session of this.sessions.values()) session.send({ type: 'managers', managers: this.parts.managers });

@@ -1,4 +1,5 @@
 // The one place where a leading manager's workers are made and started.
+
 import type { ManagerKeys } from '../../shared/api/managers.ts';
 import { takeBackup } from './backup/content.ts';
 import type { BackupOptions } from './backup/schedule.ts';
@@ -14,6 +15,7 @@ import { Planner } from './plans/planner.ts';
 import type { WorkerContext } from './run.ts';
 import type { Vault } from './secrets/vault.ts';
 import { Snapshots } from './snapshots/snapshots.ts';
+import { type Managers, Upgrader } from './upgrade/upgrader.ts';
 import { startVolumeWorkers, type VolumeWorkers } from './volumes/start.ts';
 
 export interface WorkerOptions {
@@ -26,6 +28,7 @@ export interface WorkerOptions {
   updateCheckMinute: number | undefined;
   /** Left out: no backups are taken on a schedule. */
   backups: BackupOptions | undefined;
+  managers: Managers;
   readKeys(): Promise<ManagerKeys>;
 }
 
@@ -40,6 +43,7 @@ export interface Workers extends VolumeWorkers {
   updates: UpdateChecker;
   notifier: Notifier;
   snapshots: Snapshots;
+  upgrader: Upgrader;
   metrics(): Promise<MetricsExporter>;
   takeBackup(): Promise<Buffer>;
 }
@@ -66,6 +70,7 @@ export async function startWorkers(context: WorkerContext, options: WorkerOption
     updates: new UpdateChecker({ ...context, ...options, registries }),
     notifier: new Notifier({ ...context, folder, vault }),
     snapshots: new Snapshots({ ...context, ...volumes, inventory, imageStore, folder, vault, takeBackup: take }),
+    upgrader: new Upgrader({ ...context, ...options, takeBackup: take }),
     metrics() {
       exporter ??= import('./metrics/exporter.ts').then(({ MetricsExporter }) => new MetricsExporter(context.loop));
       return exporter;

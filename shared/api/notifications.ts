@@ -38,6 +38,7 @@ export interface Notification {
     | 'update'
     | 'job'
     | 'backup'
+    | 'upgrade'
     | 'snapshot'
     | 'standby'
     | 'failover'

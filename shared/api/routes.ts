@@ -40,6 +40,7 @@ import {
 import { LocateRequest, Location, ObjectChange, ObjectRequest, ObjectView } from './secrets.ts';
 import { SnapshotList, SnapshotRestoreRequest, SnapshotRun, SnapshotSetup, SnapshotSetupRequest } from './snapshots.ts';
 import { Deployed, OutdatedImage, StackView } from './stacks.ts';
+import { UpgradeQuery, UpgradeView } from './upgrade.ts';
 import { MoveRequest, MoveView, UnpinRequest, VolumeChange, VolumeRequest, VolumeView } from './volumes.ts';
 
 /**
@@ -298,6 +299,42 @@ export const ROUTES = {
     access: 'admin',
     whileRestoring: true,
     answer: RestoreStatus,
+  },
+
+  // The program, for new machines and for upgrades
+  'GET /v1/join.sh': {
+    summary: 'The script that makes a bare machine a node. It is the same for every cluster',
+    access: 'anyone',
+    produces: 'text/plain',
+  },
+  'GET /v1/join/program': {
+    summary: "The manager's own program with its modules, for a machine that is about to join",
+    access: 'join',
+    produces: 'application/gzip',
+  },
+  'GET /v1/upgrade': { summary: 'Tell how the upgrade stands', access: 'read', answer: UpgradeView },
+  'PUT /v1/upgrade': {
+    summary: 'Begin to upgrade the cluster to a package from `npm pack`, sent as application/octet-stream',
+    access: 'admin',
+    query: UpgradeQuery,
+    upload: true,
+    answer: UpgradeView,
+  },
+  'POST /v1/upgrade': {
+    summary: "Begin to bring the agents and standbys to the leading manager's version",
+    access: 'admin',
+    query: UpgradeQuery,
+    answer: UpgradeView,
+  },
+  'GET /v1/upgrade/program': {
+    summary: 'For a standby manager: the program that the cluster is being upgraded to',
+    access: 'admin',
+    produces: 'application/gzip',
+  },
+  'GET /v1/node/program': {
+    summary: 'For an agent: the program that the cluster is being upgraded to',
+    access: 'node',
+    produces: 'application/gzip',
   },
 
   // Tokens

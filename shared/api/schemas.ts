@@ -336,7 +336,11 @@ export const TokenView = z.object({
 });
 
 /** The only answer that holds the token itself. */
-export const NewToken = TokenView.extend({ token: z.string() });
+export const NewToken = TokenView.extend({
+  token: z.string(),
+  /** With an agent token: the shell line that makes a bare machine a node. */
+  command: z.string().optional(),
+});
 
 export type ClusterView = z.infer<typeof ClusterView>;
 export type ServiceView = z.infer<typeof ServiceView>;

@@ -72,7 +72,7 @@ export class ManagerApi {
     return this.transport.open(...requestLine(route, request), undefined);
   }
 
-  /** Sends a stream of bytes, with no deadline. */
+  /** Sends a stream of bytes, with no deadline. The answer is not read. */
   async upload<Key extends UploadRoute>(route: Key, ...[request]: RequestArgs<Key, { body: Readable }>): Promise<void> {
     (await this.transport.open(...requestLine(route, request), request?.body)).resume();
   }

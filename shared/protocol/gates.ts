@@ -51,6 +51,8 @@ export const SINCE = {
   staging: '0.10.0',
   /** Holds and grants the lease of a service that has a standby. */
   leases: '0.10.0',
+  /** Fetches a new version from its manager, restarts into it, and goes back if that fails. Managers do so too. */
+  upgrade: '0.11.0',
 } as const;
 
 /**

@@ -26,7 +26,7 @@ let dataDir: string;
 beforeAll(() => {
   const folder = mkdtempSync(join(tmpdir(), 'berth-build-'));
   execFileSync('node_modules/.bin/tsc', ['--noCheck', '--outDir', folder]);
-  copyFileSync('package.json', join(folder, 'package.json'));
+  for (const file of ['package.json', 'tsconfig.json']) copyFileSync(file, join(folder, file));
   symlinkSync(resolve('node_modules'), join(folder, 'node_modules'));
   bin = join(folder, 'cli/main.js');
   chmodSync(bin, 0o755);

@@ -12,11 +12,13 @@ import { eventually } from '../support/eventually.ts';
 import { Machine } from './machine.ts';
 import { writeStandIns } from './packages.ts';
 
-const TOKEN = /berth1_\S+/;
+const JOIN_LINE = /curl -fsSko .*\| sh berth-join\.sh/;
+/** These machines have all the packages. test/vm/ joins a bare one. */
+const APT_LINE = /^Installing with apt.*\n/m;
 /** Booted machines have no memory cgroup to hand to Docker. */
 const LAB_WARNING = /^warning: the kernel can't limit a container's memory.*\n/m;
 /** These change nothing, so they can be repeated until the cluster has settled, as it has for a person who types. */
-const READS = /^curl |^sudo berth (node ls|ps)\b/;
+const READS = /^curl http|^sudo berth (node ls|ps)\b/;
 
 function readGuide() {
   const tokens = marked.lexer(readFileSync(join(ROOT, 'docs/first-cluster.md'), 'utf8'));
@@ -43,7 +45,8 @@ function screenOf(printed: string) {
 /** Masks what differs between runs and machines. Lines are sorted, since either replica may land on either node. */
 function comparable(text: string) {
   return text
-    .replace(TOKEN, 'TOKEN')
+    .replace(JOIN_LINE, 'JOIN-LINE')
+    .replace(APT_LINE, '')
     .replace(/^[a-z0-9]{12}(?= {2})/gm, 'ID')
     .replace(/(?<=_web\.)\d+/g, 'SLOT')
     .replace(/\b10\.212\.\d+\.\d+/g, 'TASK-ADDRESS')
@@ -77,16 +80,16 @@ test('the first guide prints what it shows', { timeout: 300_000 }, async () => {
   const machines = await bootMachines();
   await machines.n1.write('/srv/guide/compose.yaml', composeFile);
 
-  let token = '';
+  let joinLine = '';
   for (const { host, command, shown } of steps) {
     const type = async () => {
       const onTerminal = 'mkdir -p /srv/guide; cd /srv/guide; script --quiet --return --command "$1" /dev/null';
-      const args = [`stty cols 200 rows 50; ${command.replace(TOKEN, token)}`];
+      const args = [`stty cols 200 rows 50; ${command.replace(JOIN_LINE, () => joinLine)}`];
       const screen = screenOf(await machines[host].sh(onTerminal, { args }));
       expect(comparable(screen), command).toEqual(comparable(shown));
       return screen;
     };
     const screen = await (READS.test(command) ? eventually(type) : type());
-    token = TOKEN.exec(screen)?.[0] ?? token;
+    joinLine = JOIN_LINE.exec(screen)?.[0] ?? joinLine;
   }
 });

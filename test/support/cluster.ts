@@ -64,8 +64,9 @@ export class Cluster {
   }
 
   /** Runs the CLI to its end, as the manager's owner unless it is given a token. */
-  run(args, { host = HUB, token, env } = {}) {
-    return lab.run(host, berthCommand(args, this.build), { cwd: this.dir, env: { ...this.#access(token), ...env } });
+  run(args, { host = HUB, token, env, timeoutMs } = {}) {
+    const options = { cwd: this.dir, env: { ...this.#access(token), ...env }, timeoutMs };
+    return lab.run(host, berthCommand(args, this.build), options);
   }
 
   /** Runs a command that has to succeed, and gives what it printed. */

@@ -2,7 +2,7 @@ import { BaseSequencer } from 'vitest/node';
 
 /** Files that take far longer than their size suggests. */
 const LONG =
-  /\/(install\.engine|chaos\.engine|e2e\/(standby|snapshots|commands|daily|kept-images|database|behaviour|homelab)|api\/flood|sim\/(seeds|planted))\.test\.ts$/;
+  /\/(install\.engine|chaos\.engine|e2e\/(self-upgrade|standby|snapshots|commands|daily|kept-images|database|behaviour|homelab)|api\/flood|sim\/(seeds|planted))\.test\.ts$/;
 
 /** In a fresh clone vitest goes by size, and a long file that starts last runs alone. */
 export class LongestFirst extends BaseSequencer {

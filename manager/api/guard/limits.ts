@@ -33,6 +33,7 @@ export const LIMITS = {
   eventStreams: 64,
   logStreams: 32,
   execStreams: 128,
+  programDownloads: 64,
 
   /** How long a connection may stay open without showing a credential. */
   anonymousMs: 15_000,
@@ -69,6 +70,10 @@ export function routeLimits(key: RouteKey): RouteLimits {
       return { streams: { what: 'streams of logs', limit: LIMITS.logStreams } };
     case 'GET /v1/overview':
       return { streams: { what: 'streams of the overview', limit: MAX_OVERVIEW_STREAMS } };
+    case 'GET /v1/join/program':
+    case 'GET /v1/upgrade/program':
+    case 'GET /v1/node/program':
+      return { streams: { what: 'downloads of the program', limit: LIMITS.programDownloads } };
     case 'DELETE /v1/tokens/:name':
       return { mayEndItsToken: true };
     default:

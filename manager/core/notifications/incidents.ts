@@ -26,6 +26,7 @@ const PLURALS: Record<Notification['kind'], [firing: string, resolved: string]> 
   standby: ['standbys have problems', 'standbys have no problem any more'],
   failover: ['services fail over', ''],
   backup: ['', ''],
+  upgrade: ['', ''],
   test: ['', ''],
 };
 

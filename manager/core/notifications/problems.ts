@@ -197,6 +197,13 @@ function imageProblem(state: State, service: Service): Problem[] {
   return [{ kind: 'image', subject: service.name, facts, title: `${service.name} has a newer image`, lines }];
 }
 
+/** A node that catches up on an upgrade does so when nobody is watching. */
+function upgradeProblem({ cluster: { upgrade } }: State): Problem[] {
+  if (upgrade?.failure === undefined) return [];
+  const lines = [sentence(upgrade.failure), next('mend the cause, and run "berth upgrade" again')];
+  return [{ kind: 'upgrade', subject: 'upgrade', title: `The upgrade to ${upgrade.version} has stopped`, lines }];
+}
+
 export function isFull({ usedBytes, freeBytes }: Omit<DiskUsage, 'path'>, share: number): boolean {
   return usedBytes >= share * (usedBytes + freeBytes) && freeBytes < DISK.enoughBytes;
 }
@@ -216,6 +223,7 @@ export function findProblems(state: State, disks: Disks, nowMs: number): Problem
     ),
     ...services.flatMap((service) => imageProblem(state, service)),
     ...copyProblems(state, nowMs),
+    ...upgradeProblem(state),
     ...[...disks].flatMap(([subject, disk]): Problem[] => {
       const lines = [
         `${formatBytes(disk.freeBytes)} of ${formatBytes(disk.usedBytes + disk.freeBytes)} are left.`,

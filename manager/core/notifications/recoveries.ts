@@ -25,6 +25,7 @@ export function recoveryOf(state: State, incident: Incident, disks: Disks, nowMs
   const { kind, subject } = incident;
   if (['snapshot', 'standby', 'failover'].includes(kind)) return copyRecoveryOf(state, incident, nowMs);
   if (kind === 'backup') return 'Backups work again';
+  if (kind === 'upgrade') return UNTOLD;
   if (kind === 'disk') {
     const disk = disks.get(subject);
     return disk && !isFull(disk, DISK.freeAt) ? `The disk of ${subject} has room again` : undefined;

@@ -1,7 +1,9 @@
 import type { ClusterEvent, TokenKind, UpdateState } from '../../../shared/api/schemas.ts';
+import type { UpgradeView } from '../../../shared/api/upgrade.ts';
 import type { Availability, NodeFacts, NodeRole, Platform } from '../../../shared/model/node.ts';
 import type { ServiceSpec, TaskSpec, UpdateConfig } from '../../../shared/model/spec.ts';
 import type { Attach, Desired, TaskReport } from '../../../shared/model/task.ts';
+import type { UpgradeOrder } from '../../../shared/protocol/upgrade.ts';
 import type { ImageRecords } from './images.ts';
 import type { NetworkGrant, NetworkRecords } from './network.ts';
 import type { NotificationRecords } from './notifications.ts';
@@ -48,6 +50,25 @@ export interface Cluster {
   unheardNodeIds?: string[] | undefined;
   /** The most recent terms, oldest first. */
   terms?: TermRecord[];
+  /** The latest `berth upgrade`. */
+  upgrade?: Upgrade;
+}
+
+/** A daemon that an upgrade restarts: a manager by its first address, or a node's agent by the node's id. */
+export interface UpgradeTarget {
+  kind: 'manager' | 'node';
+  id: string;
+}
+
+/** Its `programId` is the copy that was sent to the leader, and is unset if the leader ran that version already. */
+export interface Upgrade extends UpgradeOrder {
+  backup?: UpgradeView['backup'] | undefined;
+  /** The daemons that are still to be upgraded, in order. One that is later put back by hand is left alone. */
+  waiting: UpgradeTarget[];
+  /** The one of them that has been told to upgrade itself. With a `failure`, the one that failed. */
+  current?: UpgradeTarget | undefined;
+  /** Why the upgrade has stopped. */
+  failure?: string | undefined;
 }
 
 /** A host that has joined the cluster: what its agent reported, and what users set. */

@@ -1,10 +1,10 @@
 import { once } from 'node:events';
-import { createRequire } from 'node:module';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
 import { setImmediate as nextTick } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
 import type { Plan, PlanRequest } from '../../../shared/api/schemas.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
+import { PROGRAM_ROOT } from '../../../shared/program/files.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import type { Found } from '../../core/images/pinning.ts';
@@ -82,9 +82,8 @@ export class Planner {
 
   private async inThread(subject: PlanSubject, record?: Preparation['record']): Promise<Plan> {
     // A thread can load only compiled code, whether this file runs from its source, from dist/ or from the bundle.
-    const root = dirname(createRequire(import.meta.url).resolve('#package'));
     const workerData = await this.requestFor(subject, record);
-    const thread = new Worker(join(root, 'dist/manager/workers/plans/thread.js'), { workerData, execArgv: [] });
+    const thread = new Worker(join(PROGRAM_ROOT, 'dist/manager/workers/plans/thread.js'), { workerData, execArgv: [] });
     try {
       const [answer] = (await once(thread, 'message', { signal: this.parts.stopping })) as [PlanAnswer];
       if ('plan' in answer) return answer.plan;

@@ -8,9 +8,11 @@ import { SOCKETS } from '../../../manager/api/sockets.ts';
 import { tagsOfPart } from '../../../manager/core/snapshots/sets.ts';
 import { Restic } from '../../../manager/workers/snapshots/restic.ts';
 import { newSecret } from '../../../shared/api/token.ts';
+import * as program from '../../../shared/program/files.ts';
 import { ToCommand } from '../../../shared/protocol/exec.ts';
 import { AgentMessage } from '../../../shared/protocol/messages.ts';
 import { eventually, untilPasses } from '../../support/eventually.ts';
+import { smallPackage } from '../../support/packages.ts';
 import { part } from '../core/snapshots/support.ts';
 import { tempDir } from '../running.ts';
 import { LACKS_RESTIC } from '../workers/snapshots/support.ts';
@@ -52,6 +54,8 @@ function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } 
     'GET /dashboard.js': { for: ANYONE },
     'GET /dashboard.css': { for: ANYONE },
     'GET /dashboard.svg': { for: ANYONE },
+    'GET /v1/join.sh': { for: ANYONE },
+    'GET /v1/upgrade': { for: READ },
     'GET /v1/overview': { for: READ },
     'GET /metrics': { for: READ },
     'GET /v1/usage': { for: READ },
@@ -235,6 +239,11 @@ function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } 
     'DELETE /v1/tokens/:name': { for: ADMIN, leaves: 'token.revoked' },
     'POST /v1/join': { for: ['agent'], body: { name: 'x', labels: {}, secret: newSecret() }, leaves: 'node.joined' },
     'DELETE /v1/nodes/:name': { for: ADMIN, leaves: 'node.removed' },
+    'GET /v1/join/program': { for: ['agent'] },
+    'GET /v1/node/program': { for: [...NODE, 'otherNode'] },
+    'GET /v1/upgrade/program': { for: ADMIN },
+    'POST /v1/upgrade': { for: ADMIN, leaves: 'upgrade.started' },
+    'PUT /v1/upgrade': { for: ADMIN, body: smallPackage(), leaves: 'upgrade.started' },
     'GET /v1/backup': { for: ADMIN, tells: true, leaves: 'backup.taken' },
     'POST /v1/managers/join': {
       for: ['manager'],
@@ -305,6 +314,8 @@ test("a route changes nothing or leaves its token's name in the audit trail, and
   skip,
 }) => {
   skip(LACKS_RESTIC, 'restic is not installed');
+  // The whole program would take seconds to send, and has the words that are searched for in its code.
+  vi.spyOn(program, 'programFiles').mockResolvedValue(['package.json']);
   const world = await walk();
   const { routes, stored, trail, expectClean, agents, taskId, manager, logged } = world;
   const reason = `failed to mount //nas/a, data: addr=nas,password=${CANARY}-cifs-1: denied; bad token "${CANARY}-logging-1"`;

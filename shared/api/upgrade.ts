@@ -1,0 +1,28 @@
+import { z } from 'zod';
+
+export const UpgradeQuery = z.object({
+  /** How long each daemon's new version has to come up. */
+  startTimeoutMs: z.coerce.number().min(1000).max(3_600_000).default(60_000),
+});
+
+/** A manager, by its first address, or a node. */
+export const UpgradeMember = z.object({
+  kind: z.enum(['manager', 'node']),
+  name: z.string(),
+  version: z.string(),
+  /** One that is `away` is upgraded when it returns. One that is `manual` can't upgrade itself, or wasn't asked to. */
+  state: z.enum(['done', 'upgrading', 'waiting', 'away', 'manual', 'failed']),
+});
+
+export const UpgradeView = z.object({
+  version: z.string(),
+  /** An upgrade is `done` once only members that are `away` or `manual` are left. */
+  state: z.enum(['running', 'done', 'stopped']),
+  error: z.string().nullable(),
+  /** The backup that was taken first, on the manager that led then. */
+  backup: z.object({ file: z.string(), keyFile: z.string(), manager: z.string() }).nullable(),
+  members: z.array(UpgradeMember),
+});
+
+export type UpgradeMember = z.infer<typeof UpgradeMember>;
+export type UpgradeView = z.infer<typeof UpgradeView>;

@@ -1,0 +1,64 @@
+// Packs, unpacks and copies the program's files, with the system's tar.
+import { type ChildProcessWithoutNullStreams, execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdir } from 'node:fs/promises';
+import { Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
+import { pipeline } from 'node:stream/promises';
+import { promisify } from 'node:util';
+import { constants, createGunzip, createGzip } from 'node:zlib';
+
+/** Starts tar. `ended` rejects with its first complaint if it fails. */
+function tar(args: string[]): { child: ChildProcessWithoutNullStreams; ended: Promise<void> } {
+  const child = spawn('tar', args, { env: { PATH: process.env.PATH, LC_ALL: 'C' } });
+  child.stdin.on('error', () => undefined);
+  const ended = Promise.all([once(child, 'close'), text(child.stderr)]).then(([[code], complaints]) => {
+    if (code !== 0) throw new Error(complaints.split('\n')[0] || `tar ended with ${code}`);
+  });
+  ended.catch(() => undefined);
+  return { child, ended };
+}
+
+async function* archiveOf(root: string, files: string[]): AsyncGenerator<Buffer> {
+  const { child, ended } = tar(['-c', '-f', '-', '-C', root, '-T', '-']);
+  child.stdin.end(files.map((file) => `${file}\n`).join(''));
+  yield* child.stdout;
+  await ended;
+}
+
+async function extract(archive: AsyncIterable<Uint8Array>, folder: string, flags: string[] = []): Promise<void> {
+  await mkdir(folder, { recursive: true });
+  // The files are their new owner's, and as new as the copy, whatever the archive says.
+  const { child, ended } = tar(['-x', '-o', '-m', '-f', '-', '-C', folder, ...flags]);
+  let unread: unknown;
+  async function* source(): AsyncGenerator<Uint8Array> {
+    try {
+      yield* archive;
+    } catch (error) {
+      unread = error;
+    }
+  }
+  // If tar ends early, the pipe breaks, and tar's own complaint is the cause.
+  await pipeline(Readable.from(source()), child.stdin).catch(() => undefined);
+  const complaint = await ended.catch((error: unknown) => error);
+  if (unread ?? complaint) throw unread ?? complaint;
+}
+
+/** A gzipped tar stream of these files. It is made for each download, so speed counts for more than size. */
+export function pack(root: string, files: string[]): Readable {
+  return Readable.from(archiveOf(root, files)).compose(createGzip({ level: constants.Z_BEST_SPEED }));
+}
+
+/** Unpacks a gzipped tar stream. `flags` are for tar. */
+export function unpack(packed: Readable, folder: string, flags?: string[]): Promise<void> {
+  return extract(packed.compose(createGunzip()), folder, flags);
+}
+
+export function copyFiles(root: string, files: string[], folder: string): Promise<void> {
+  return extract(archiveOf(root, files), folder);
+}
+
+/** Writes a folder's files to the disk. A folder that is renamed before that may be empty after a power cut. */
+export async function flush(folder: string): Promise<void> {
+  await promisify(execFile)('sync', ['-f', folder]);
+}
