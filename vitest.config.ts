@@ -5,11 +5,7 @@ import { LongestFirst } from './test/support/sequencer.ts';
 
 const ON_ENGINES = ['test/**/*.engine.test.ts', 'test/e2e/**/*.test.ts'];
 /** Only `npm run test:slow` runs these, since they don't fit in CI's time. */
-const SLOW = [
-  'test/install/install.engine.test.ts',
-  'test/install/upgrade.engine.test.ts',
-  'test/scripts/bench/scale.engine.test.ts',
-];
+const SLOW = ['test/install/{install,join,upgrade}.engine.test.ts', 'test/scripts/bench/scale.engine.test.ts'];
 /** `npm run test:lts` leaves these out. They use nothing of Node but the language. */
 const ON_ONE_NODE = process.env.TEST_LTS
   ? ['test/scripts/sim/**', 'test/manager/core/**', 'test/install/vagrant.test.ts']

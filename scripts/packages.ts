@@ -41,6 +41,7 @@ const TEST_PACKAGES = {
   'systemd-analyze': 'systemd',
   vagrant: 'vagrant',
   tcpdump: 'tcpdump',
+  wget: 'wget',
   zsh: 'zsh',
 } as const;
 

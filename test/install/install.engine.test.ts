@@ -201,8 +201,11 @@ describe('berth install, from a git URL', () => {
     const screen = await first.sh(`cd "$1"; script --quiet --return --command '${install}' /dev/null`, { args: [ODD] });
     expect(screen).toContain('Berth is up: the manager is at 10.77.0.12:7373, and this machine is the node worker1.');
     first.env.BERTH_DATA_DIR = '/srv/data';
-    const line = screen.split('\n').at(-1);
-    expect(await second.sh(line)).toContain('This machine is the node worker2, and is connected');
+    // This machine has Berth already. join.engine.test.ts pastes the whole line.
+    const [token] = /berth1_\S+/.exec(screen.split('\n').at(-1));
+    expect(await second.sh(`echo ${token} | berth install agent --join -`)).toContain(
+      'This machine is the node worker2, and is connected',
+    );
     for (const machine of [first, second]) {
       await expectNoToken(machine);
       expect(await machine.sh('systemd-analyze verify /etc/systemd/system/berth*.service 2>&1')).toBe('');

@@ -14,10 +14,10 @@ import {
   type Dependency,
   dependenciesOf,
   MAIN_FILE,
-  type Manifest,
   manifestOf,
   moduleFiles,
   PROGRAM_ROOT,
+  programIdOf,
 } from '../../../shared/program/files.ts';
 import { InputError, messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { hasCode } from '../../../shared/util/fs.ts';
@@ -29,7 +29,7 @@ const TOP_MODULE = /^node_modules\/(@[^/]+\/)?[^/]+/;
 const rootIn = (draft: string): string => join(draft, 'package');
 
 /** Unpacks a package in the folder `draft`. Throws InputError if it isn't Berth's. */
-export async function openPackage(packed: Buffer, draft: string): Promise<Manifest> {
+export async function openPackage(packed: Buffer, draft: string): Promise<{ version: string; programId: string }> {
   const notBerth = (why: string): InputError =>
     new InputError(`it is not a package of Berth, as "npm pack" makes one: ${why}`);
   await unpack(Readable.from(packed), rootIn(draft), ['--strip-components=1']).catch((error: unknown) => {
@@ -43,7 +43,7 @@ export async function openPackage(packed: Buffer, draft: string): Promise<Manife
   if (manifest?.name !== (await manifestOf(PROGRAM_ROOT)).name) throw notBerth('its package.json has another name');
   if (valid(manifest.version) !== manifest.version) throw notBerth('its package.json has no version');
   if (!existsSync(join(rootIn(draft), MAIN_FILE))) throw notBerth(`it lacks ${MAIN_FILE}, so it was not built`);
-  return manifest;
+  return { version: manifest.version, programId: await programIdOf(rootIn(draft)) };
 }
 
 function isMet({ range, isOptional, found }: Dependency): boolean {

@@ -5,7 +5,7 @@ import type { ManagerKeys, ManagerView } from '../../../shared/api/managers.ts';
 import type { UpgradeView } from '../../../shared/api/upgrade.ts';
 import { pack } from '../../../shared/program/archive.ts';
 import { ProgramCopies } from '../../../shared/program/copies.ts';
-import { PROGRAM_ROOT, programFiles } from '../../../shared/program/files.ts';
+import { PROGRAM_ROOT, programFiles, programIdOf } from '../../../shared/program/files.ts';
 import { UPGRADE_AGENT, type UpgradeAnswer, type UpgradeOrder } from '../../../shared/protocol/upgrade.ts';
 import { encryptBackup } from '../../../shared/util/backup-file.ts';
 import { InputError, messageOf, Refusal } from '../../../shared/util/errors.ts';
@@ -102,10 +102,14 @@ export class Upgrader {
       throw new InputError(`it has more than ${formatBytes(MAX_PACKAGE_BYTES)}, so it is not a package of Berth`);
     const { openPackage, completePackage } = await import('./package.ts');
     return this.copies.withDraft(async (draft) => {
-      const { version } = await openPackage(packed, draft);
+      const { version, programId: sentId } = await openPackage(packed, draft);
       if (isBehind({ version }, VERSION))
         throw new InputError(
           `it is Berth ${version}, and the manager has ${VERSION}; docs/upgrades.md says how to go back`,
+        );
+      if (version === VERSION && sentId !== (await programIdOf(PROGRAM_ROOT)))
+        throw new InputError(
+          `the manager runs another build of ${VERSION}; give this one a higher version, or run "berth upgrade" with no package`,
         );
       checkCanUpgrade(state, managers.list(), version);
       if (version === VERSION || upgradeUnderWay(state, managers.list())) return { version };

@@ -243,7 +243,13 @@ function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } 
     'GET /v1/node/program': { for: [...NODE, 'otherNode'] },
     'GET /v1/upgrade/program': { for: ADMIN },
     'POST /v1/upgrade': { for: ADMIN, leaves: 'upgrade.started' },
-    'PUT /v1/upgrade': { for: ADMIN, body: smallPackage(), leaves: 'upgrade.started' },
+    'PUT /v1/upgrade': {
+      for: ADMIN,
+      // As if it were this very build, so that nothing restarts.
+      before: () => vi.spyOn(program, 'programIdOf').mockResolvedValue('same'),
+      body: smallPackage(),
+      leaves: 'upgrade.started',
+    },
     'GET /v1/backup': { for: ADMIN, tells: true, leaves: 'backup.taken' },
     'POST /v1/managers/join': {
       for: ['manager'],
