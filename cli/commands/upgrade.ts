@@ -2,7 +2,6 @@
 import { open } from 'node:fs/promises';
 import { type Command, Option } from 'commander';
 import type { UpgradeMember, UpgradeView } from '../../shared/api/upgrade.ts';
-import { isAtLeast, SINCE } from '../../shared/protocol/gates.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
@@ -77,8 +76,8 @@ function warningsOf({ members }: UpgradeView): string[] {
   return members.flatMap((member) => {
     const has = `${nameOf(member)} has ${member.version}`;
     if (member.state === 'away') return `${has} and is away; it is upgraded when it returns`;
-    if (member.state !== 'manual') return [];
-    if (isAtLeast(member.version, SINCE.upgrade)) return `${has}; run "berth upgrade" again for it`;
+    if (member.state === 'behind') return `${has}; run "berth upgrade" again for it`;
+    if (member.state !== 'too-old') return [];
     return `${has}, which works on but is too old to upgrade itself: ${byHand(member.kind)}`;
   });
 }

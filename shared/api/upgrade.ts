@@ -10,13 +10,13 @@ export const UpgradeMember = z.object({
   kind: z.enum(['manager', 'node']),
   name: z.string(),
   version: z.string(),
-  /** One that is `away` is upgraded when it returns. One that is `manual` can't upgrade itself, or wasn't asked to. */
-  state: z.enum(['done', 'upgrading', 'waiting', 'away', 'manual', 'failed']),
+  /** One that is `away` is upgraded when it returns. One that is `too-old` can't upgrade itself, and one that is `behind` joined or was put back later. */
+  state: z.enum(['done', 'upgrading', 'waiting', 'away', 'too-old', 'behind', 'failed']),
 });
 
 export const UpgradeView = z.object({
   version: z.string(),
-  /** An upgrade is `done` once only members that are `away` or `manual` are left. */
+  /** An upgrade is `done` once no member is `upgrading` or `waiting`. */
   state: z.enum(['running', 'done', 'stopped']),
   error: z.string().nullable(),
   /** The backup that was taken first, on the manager that led then. */

@@ -2,11 +2,14 @@
 import { type ChildProcessWithoutNullStreams, execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdir } from 'node:fs/promises';
-import { Readable } from 'node:stream';
+import { pipeline as chain, Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { promisify } from 'node:util';
 import { constants, createGunzip, createGzip } from 'node:zlib';
+
+/** A failure anywhere in a chain of streams also fails its last, whose reader reports it. */
+const READER_REPORTS = (): void => undefined;
 
 /** Starts tar. `ended` rejects with its first complaint if it fails. */
 function tar(args: string[]): { child: ChildProcessWithoutNullStreams; ended: Promise<void> } {
@@ -46,12 +49,12 @@ async function extract(archive: AsyncIterable<Uint8Array>, folder: string, flags
 
 /** A gzipped tar stream of these files. It is made for each download, so speed counts for more than size. */
 export function pack(root: string, files: string[]): Readable {
-  return Readable.from(archiveOf(root, files)).compose(createGzip({ level: constants.Z_BEST_SPEED }));
+  return chain(Readable.from(archiveOf(root, files)), createGzip({ level: constants.Z_BEST_SPEED }), READER_REPORTS);
 }
 
 /** Unpacks a gzipped tar stream. `flags` are for tar. */
 export function unpack(packed: Readable, folder: string, flags?: string[]): Promise<void> {
-  return extract(packed.compose(createGunzip()), folder, flags);
+  return extract(chain(packed, createGunzip(), READER_REPORTS), folder, flags);
 }
 
 export function copyFiles(root: string, files: string[], folder: string): Promise<void> {

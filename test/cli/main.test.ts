@@ -49,7 +49,7 @@ function launch(...args) {
 
 async function launchUntil(text, ...args) {
   const daemon = launch(...args);
-  await untilPasses(() => expect(daemon.stdout + daemon.stderr).toContain(text), { timeoutMs: 20_000 });
+  await untilPasses(() => expect(daemon.stdout + daemon.stderr).toContain(text));
   return daemon;
 }
 

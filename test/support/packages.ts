@@ -25,7 +25,10 @@ function packed(manifest, fill) {
 
 /** A package whose program is only `main`. With no `main`, it was not built. */
 export function smallPackage(manifest = {}, main: string | null = '') {
-  return packed(manifest, (root) => main === null || writeFileSync(join(root, MAIN_FILE), main, { mode: 0o755 }));
+  return packed(
+    { dependencies: {}, ...manifest },
+    (root) => main === null || writeFileSync(join(root, MAIN_FILE), main, { mode: 0o755 }),
+  );
 }
 
 /** Writes this build as another version, and gives the file. `prelude` is code that runs before each of its commands. */

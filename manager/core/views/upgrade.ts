@@ -78,7 +78,8 @@ export function upgradeView(state: State, managers: ManagerView[], ownVersion: s
   const stateOf = (daemon: Daemon): UpgradeMember['state'] => {
     if (current && keyOf(daemon) === keyOf(current)) return failure === undefined ? 'upgrading' : 'failed';
     if (keys.has(keyOf(daemon))) return daemon.isAway ? 'away' : 'waiting';
-    return isBehind(daemon, version) ? 'manual' : 'done';
+    if (!isBehind(daemon, version)) return 'done';
+    return canUpgradeItself(daemon) ? 'behind' : 'too-old';
   };
   const members = daemonsOf(state, managers).map((daemon) => ({
     kind: daemon.kind,

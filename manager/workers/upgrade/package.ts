@@ -53,6 +53,7 @@ function isMet({ range, isOptional, found }: Dependency): boolean {
 
 /** Adds the modules of the running program. Returns a dependency that those don't meet, if there is one. */
 async function addOwnModules(root: string): Promise<Dependency | undefined> {
+  if ((await dependenciesOf(root)).every(isMet)) return undefined;
   const isLacking = (file: string): boolean => !existsSync(join(root, TOP_MODULE.exec(file)?.[0] ?? ''));
   const files = (await moduleFiles(PROGRAM_ROOT)).filter(isLacking);
   if (files.length > 0) await copyFiles(PROGRAM_ROOT, files, root);

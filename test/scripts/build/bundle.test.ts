@@ -33,7 +33,8 @@ let folder: string;
 
 beforeAll(async () => {
   const root = mkdtempSync(join(tmpdir(), 'berth-bundle-'));
-  copyFileSync('package.json', join(root, 'package.json'));
+  // As a checkout, from which a daemon runs in place.
+  for (const file of ['package.json', 'tsconfig.json']) copyFileSync(file, join(root, file));
   symlinkSync(resolve('node_modules'), join(root, 'node_modules'));
   folder = join(root, 'dist/cli');
   await buildBundle(folder);

@@ -55,17 +55,17 @@ test('agents are asked one at a time, those that are too old never, and a failur
     });
 
   await manager.admin.call('POST', '/v1/upgrade');
-  await reaches('running', ['upgrading', 'waiting', 'waiting', 'manual']);
+  await reaches('running', ['upgrading', 'waiting', 'waiting', 'too-old']);
   await untilPasses(() => expect(asked()).toEqual(['a']));
 
   results.a.state = 'done';
   // These agents answer "done" and keep their version, as one does that is then put back by hand.
-  const { error } = await reaches('stopped', ['manual', 'failed', 'waiting', 'manual']);
+  const { error } = await reaches('stopped', ['behind', 'failed', 'waiting', 'too-old']);
   expect(error).toBe(`the upgrade to ${VERSION} stopped at the agent on b: no room`);
   expect(asked()).toEqual(['a', 'b']);
 
   results.b.state = 'done';
   await manager.admin.call('POST', '/v1/upgrade');
-  await reaches('done', ['manual', 'manual', 'manual', 'manual']);
+  await reaches('done', ['behind', 'behind', 'behind', 'too-old']);
   expect(asked()).toEqual(['a', 'b', 'c']);
 });
