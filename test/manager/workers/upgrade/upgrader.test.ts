@@ -25,7 +25,7 @@ test('a file that is no later version of Berth is refused with the cause, and ch
     [smallPackage(), `the manager runs another build of ${VERSION}`],
     [smallPackage({ version: NEXT }, 'throw new TypeError("planted")'), 'does not start: TypeError: planted'],
     [smallPackage({ version: NEXT, engines: { node: '>=999' } }), 'needs Node >=999, and this machine has'],
-    [Buffer.alloc(MAX_PACKAGE_BYTES + 1), 'it has more than 64MiB'],
+    [Buffer.alloc(MAX_PACKAGE_BYTES + 1), 'it has more than 64 MiB'],
   ];
   for (const [bytes, cause] of cases) {
     const error = await admin.open('PUT', '/v1/upgrade', Readable.from(bytes)).catch((thrown) => thrown);
