@@ -7,7 +7,8 @@ import { openDoctor } from './doctor/index.ts';
 import { openCni } from './hooks/cni/index.ts';
 import type { HostContext } from './hooks/context.ts';
 import { openCsi } from './hooks/csi/index.ts';
-import { openGpuGroups } from './hooks/gpu-groups.ts';
+import { openGpuGroups } from './hooks/gpus/groups.ts';
+import { openNvidiaNodes } from './hooks/gpus/nvidia.ts';
 import { openImages } from './hooks/images/index.ts';
 import { openLeases } from './hooks/leases/index.ts';
 import { openListeners } from './hooks/listeners/index.ts';
@@ -27,6 +28,7 @@ const OPENERS = [
   openVolumes,
   openCsi,
   openGpuGroups,
+  openNvidiaNodes,
   openSwarmLinks,
   // It reads the exposed ports that the hook above reports, and the network's hook reads whether it left the task up.
   openListeners,

@@ -33,6 +33,13 @@ export interface EngineInfo {
   DockerRootDir: string;
   DriverStatus?: string[][] | null;
   Containerd?: { Address?: string };
+  CgroupDriver?: string;
+  GenericResources?:
+    | {
+        NamedResourceSpec?: { Kind: string; Value: string };
+        DiscreteResourceSpec?: { Kind: string; Value?: number };
+      }[]
+    | null;
   MemoryLimit?: boolean;
   IPv4Forwarding?: boolean;
   FirewallBackend?: { Driver?: string };

@@ -28,12 +28,14 @@ export function deviceNodesOf({ container: { devices = [] } }: Assignment): obje
     }));
 }
 
-/**
- * A Jetson's UUID has no prefix. NVIDIA's toolkit 1.19 and later refuse it, and take only the index of the board's one
- * GPU.
- */
+/** A Jetson's UUID has no `GPU-` in front. */
+export function isJetsonId(id: string): boolean {
+  return /^[0-9a-f]{8}-[0-9a-f-]{27}$/i.test(id);
+}
+
+/** NVIDIA's toolkit 1.19 and later refuse a Jetson's UUID, and take only the index of the board's one GPU. */
 function toolkitIds(ids: string[]): string[] {
-  return ids.map((id) => (/^[0-9a-f]{8}-[0-9a-f-]{27}$/i.test(id) ? '0' : id));
+  return ids.map((id) => (isJetsonId(id) ? '0' : id));
 }
 
 /**

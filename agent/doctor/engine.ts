@@ -11,6 +11,7 @@ import { engineFindings, obstacleIn } from '../hooks/network/checks.ts';
 import { run } from '../hooks/network/kernel/programs.ts';
 import { finding } from '../util/finding.ts';
 import { HostFiles } from '../util/host-files.ts';
+import { gpuFindings } from './gpus.ts';
 
 const OLDEST_API = '1.41';
 
@@ -54,6 +55,7 @@ export async function dockerFindings(signal: AbortSignal, agentFolder: string | 
       ),
       ...findings,
       ...(obstacleIn(findings) ? [] : await chainFindings(api, info)),
+      ...(await gpuFindings(api, new HostFiles('/'))),
       ...snapFindings(info, agentFolder),
       ...(await diskFindings(info)),
     ];

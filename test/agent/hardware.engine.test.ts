@@ -2,7 +2,7 @@ import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { dockerEngine } from '../../agent/docker/docker-engine.ts';
 import { devicePathsProbe } from '../../agent/fingerprint/device-paths.ts';
-import { gpuGroups } from '../../agent/hooks/gpu-groups.ts';
+import { gpuGroups } from '../../agent/hooks/gpus/groups.ts';
 import { TaskHooks } from '../../agent/hooks/runner.ts';
 import { Reconciler } from '../../agent/reconciler/reconciler.ts';
 import { TaskFiles } from '../../agent/reconciler/task-files.ts';

@@ -16,7 +16,7 @@ function machine(config) {
   const host = tree({
     '/agent.yaml': config,
     '/bin/nvidia-smi': {
-      script: 'echo "0, GPU-0a0a, 16384, 580.1, 7.5, [N/A], None, 40, 70.00, 1590, 5001, 3, 16, Tesla T4"',
+      script: 'echo "0, GPU-0a0a, 16384, 580.1, 7.5, [N/A], None, 40, 70.00, 1590, 5001, 3, 16, [N/A], Tesla T4"',
     },
   });
   vi.stubEnv('DOCKER_HOST', `unix://${host.root}/absent.sock`);

@@ -17,6 +17,7 @@ export interface Card {
   coresClockMhz: number | undefined;
   memoryClockMhz: number | undefined;
   pciMbPerS: number | undefined;
+  pciAddress: string | undefined;
   /** The GPU has no memory of its own, as opposed to having failed to report its memory. */
   lacksMemory: boolean;
   isMig: boolean | undefined;
@@ -56,12 +57,22 @@ export function readCards(csv: string, fields: string[]): Card[] {
       coresClockMhz: amount('clocks.max.sm') || undefined,
       memoryClockMhz: amount('clocks.max.memory') || undefined,
       pciMbPerS: (LANE_MB_PER_S[amount('pcie.link.gen.max') - 1] ?? 0) * amount('pcie.link.width.max') || undefined,
+      pciAddress: value('pci.bus_id', /^[0-9a-f]+:[0-9a-f:.]+$/i),
       lacksMemory: /^\[?(N\/A|Not Supported)\]?$/.test(cell('memory.total')),
       isMig: migMode === undefined ? undefined : migMode === 'Enabled',
       needsReset: /requires reset|GPU is lost/i.test(line) || /reset|reboot|drain/i.test(cell('gpu_recovery_action')),
     };
     return [card];
   });
+}
+
+/** Parses the output of `-q -d MEMORY` into the size of each GPU's BAR1, by its PCI address. */
+export function readBar1Mib(report: string): Map<string, number> {
+  const sizes = report.split(/^GPU /m).flatMap((part): [string, number][] => {
+    const totalMib = Number(/BAR1 Memory Usage\s+Total\s*: (\d{1,9}) MiB/.exec(part)?.[1]);
+    return totalMib > 0 ? [[part.split(/\s/, 1).join(), totalMib]] : [];
+  });
+  return new Map(sizes);
 }
 
 /** Parses the output of `-L` into each GPU's MIG slices, by the GPU's UUID. */

@@ -1,7 +1,7 @@
 import type { Device, Fingerprint } from '../../../shared/model/node.ts';
 import type { HostFiles } from '../../util/host-files.ts';
 import { knownFacts, type Probe, type Warn } from '../probe.ts';
-import { type Card, readCards, readSliceMemoryMib, readSlices, type Slice } from './output.ts';
+import { type Card, readBar1Mib, readCards, readSliceMemoryMib, readSlices, type Slice } from './output.ts';
 import type { NvidiaSmi, SmiResult } from './smi.ts';
 
 const NEEDED = ['index', 'uuid', 'memory.total', 'driver_version'];
@@ -19,6 +19,7 @@ const OPTIONAL = [
   'clocks.max.memory',
   'pcie.link.gen.max',
   'pcie.link.width.max',
+  'pci.bus_id',
 ];
 const MAX_CARDS = 256;
 const MAX_SLICES_PER_CARD = 64;
@@ -56,9 +57,14 @@ function deviceOf(card: Card, own: { id: string; suffix?: string; attributes: No
 /**
  * Unified memory isn't reported for the GPU: it is already in the host's `memoryBytes`, and would be given out twice.
  */
-function wholeCard(card: Card): Device {
+function wholeCard(card: Card, bar1Mib: number | undefined): Device {
   const unified = card.lacksMemory && !card.memoryMib ? 'true' : undefined;
-  const attributes = { index: card.index, memory: withUnit(card.memoryMib, 'MiB'), unified_memory: unified };
+  const attributes = {
+    index: card.index,
+    memory: withUnit(card.memoryMib, 'MiB'),
+    unified_memory: unified,
+    bar1: withUnit(bar1Mib, 'MiB'),
+  };
   return deviceOf(card, { id: card.uuid, attributes });
 }
 
@@ -86,6 +92,8 @@ export class NvidiaProbe implements Probe {
   private readonly files: HostFiles;
   private readonly program: Pick<NvidiaSmi, 'run'>;
   private readonly seen = new Map<string, { card: Card; devices: Device[] }>();
+  /** By PCI address. A card that was asked and has no BAR1 is listed too. */
+  private readonly bar1Mib = new Map<string | undefined, number | undefined>();
   private optional = OPTIONAL;
 
   constructor(files: HostFiles, program: Pick<NvidiaSmi, 'run'>) {
@@ -100,9 +108,12 @@ export class NvidiaProbe implements Probe {
     const isSliced = cards.some((card) => card.isMig && !card.needsReset);
     const slices = readSlices(isSliced ? await this.print('-L') : '');
     const xml = isSliced ? await this.print('-q', '-x') : '';
+    await this.readBar1(cards);
     for (const card of cards) {
       if (card.needsReset) warn(`GPU ${card.uuid} needs a reset`);
-      const devices = card.isMig ? this.slicesOf(card, slices.get(card.uuid), xml) : [wholeCard(card)];
+      const devices = card.isMig
+        ? this.slicesOf(card, slices.get(card.uuid), xml)
+        : [wholeCard(card, this.bar1Mib.get(card.pciAddress))];
       if (this.seen.has(card.uuid) || this.seen.size < MAX_CARDS) this.seen.set(card.uuid, { card, devices });
     }
     const listed = new Set(cards.map(({ uuid }) => uuid));
@@ -112,6 +123,15 @@ export class NvidiaProbe implements Probe {
       return last.devices.map((device) => ({ ...device, healthy: false }));
     });
     return { devices };
+  }
+
+  /** `--query-gpu` has no field for BAR1. Its size is set at boot, so each card is asked until it has answered once. */
+  private async readBar1(cards: Card[]): Promise<void> {
+    const unasked = cards.flatMap(({ pciAddress }) => (pciAddress && !this.bar1Mib.has(pciAddress) ? pciAddress : []));
+    if (unasked.length === 0) return;
+    const report = (await this.program.run(['-q', '-d', 'MEMORY']))?.stdout ?? '';
+    const sizes = readBar1Mib(report);
+    for (const address of unasked) if (report.includes(`GPU ${address}`)) this.bar1Mib.set(address, sizes.get(address));
   }
 
   private slicesOf(card: Card, slices: Slice[] | undefined, xml: string): Device[] {

@@ -64,6 +64,19 @@ test("power, clocks and PCI bandwidth have Nomad's names and units", async () =>
   expect(constraints.map(holds)).toEqual([true, true, true, false]);
 });
 
+test("each card's BAR1 is found by its PCI address, and is read only until it is known", async () => {
+  const section = (name, total) => `    ${name} Memory Usage\n        Total   : ${total}\n        Used    : 2 MiB\n`;
+  const part = (address, bar1) => `GPU ${address}\n${section('FB', '24564 MiB')}${section('BAR1', bar1)}\n`;
+  const addresses = ['00000000:0C:00.0', '00000000:83:00.0', '0000000F:01:00.0'];
+  const cards = addresses.map((address, index) => card(index, { 'pci.bus_id': address }));
+  const memory = `Attached GPUs : 3\n${part(addresses[1], '32768 MiB')}${part(addresses[2], 'N/A')}${part(addresses[0], '256 MiB')}`;
+  const { answer } = machine();
+  const sizes = async (script) => (await answer({ cards, ...script })).map(({ attributes }) => attributes.bar1);
+  expect(await sizes({})).toEqual([undefined, undefined, undefined]);
+  expect(await sizes({ memory })).toEqual(['256MiB', '32768MiB', undefined]);
+  expect(await sizes({ memory: part(addresses[2], '1 MiB') })).toEqual(['256MiB', '32768MiB', undefined]);
+});
+
 test.each(['Reset', 'Node Reboot', 'Drain P2P', 'Drain and Reset'])(
   'a card that asks for %s is unhealthy',
   async (action) => {
@@ -214,7 +227,7 @@ test('garbage gives a failure or valid devices, and never loses a card or its me
   );
   const garbage = fc.array(line, { maxLength: 5 }).map((lines) => lines.join('\n'));
   const property = fc.asyncProperty(garbage, fc.constantFrom(0, 1, 14), async (text, exitCode) => {
-    let stdout = `0, ${uuid(0)}, 100, 1.0, 8.9, [N/A], None, 40, 70.00, 1590, 5001, 3, 16, T4`;
+    let stdout = `0, ${uuid(0)}, 100, 1.0, 8.9, [N/A], None, 40, 70.00, 1590, 5001, 3, 16, [N/A], T4`;
     const probe = new NvidiaProbe(files, { run: async () => ({ stdout, stderr: '', exitCode }) });
     await find(probe);
     stdout = text;

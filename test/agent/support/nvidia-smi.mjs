@@ -1,12 +1,13 @@
 // Stands in for nvidia-smi. It answers from the JSON file that its first argument names.
 import { readFileSync } from 'node:fs';
 
-const [file, first] = process.argv.slice(2);
+const [file, first, second] = process.argv.slice(2);
 const {
   cards = [],
   refuses = [],
   listing = '',
   xml = '',
+  memory = '',
   stdout = '',
   stderr = '',
   exitCode = 0,
@@ -16,7 +17,7 @@ const refused = fields.find((field) => refuses.includes(field));
 process.exitCode = refused ? 2 : exitCode;
 if (refused) console.log(`Field "${refused}" is not a valid field to query.\n`);
 else if (first === '-L') console.log(listing);
-else if (first === '-q') console.log(xml);
+else if (first === '-q') console.log(second === '-x' ? xml : memory);
 else {
   process.stdout.write(stdout);
   process.stderr.write(stderr);

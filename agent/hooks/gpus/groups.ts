@@ -2,8 +2,8 @@
 // whose numbers differ between hosts, so no `group_add` in a Compose file is right for every node.
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { HostFiles, ifThere } from '../util/host-files.ts';
-import type { TaskHook } from './task-hook.ts';
+import { HostFiles, ifThere } from '../../util/host-files.ts';
+import type { TaskHook } from '../task-hook.ts';
 
 const GPU_PATH = /^\/dev\/(kfd$|dri(\/|$))/;
 
