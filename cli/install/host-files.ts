@@ -9,7 +9,7 @@ import { agentFolder, managerFolder } from '../../shared/util/data-dir.ts';
 import { hasCode, readFileIfThere, removeIfEmpty } from '../../shared/util/fs.ts';
 import { isListening } from '../../shared/util/lock.ts';
 
-const RUN_FOLDERS = ['/run/berth', '/run/berth-csi', '/run/berth-leases'];
+const RUN_FOLDERS = ['/run/berth', '/run/berth-cni', '/run/berth-csi', '/run/berth-leases'];
 
 /**
  * A folder counts as Berth's if it has one of these. With `--data-dir ~`, a user's own `agent` folder must be spared.

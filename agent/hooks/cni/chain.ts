@@ -9,8 +9,11 @@ import { invoke } from './invoke.ts';
 /** The versions of the CNI specification that Berth supports, newest first. */
 const VERSIONS = ['1.1.0', '1.0.0', '0.4.0', '0.3.1', '0.3.0', '0.2.0', '0.1.0'];
 const INTERFACE = 'eth0';
-/** How often a plugin's DEL is tried once the namespace is gone. Some, such as `sbr`, can then never succeed. */
-const TRIES_WITHOUT_NAMESPACE = 5;
+/**
+ * How often a plugin's DEL is tried before it is skipped. Ten tries take about a minute and a half. With no namespace,
+ * some plugins, such as `sbr`, can never succeed.
+ */
+const DELETE_TRIES = { withNamespace: 10, without: 5 };
 
 const Json = z.record(z.string(), z.unknown());
 
@@ -29,7 +32,7 @@ export const Attachment = z.object({
   /** How many plugins have completed ADD, counted from the first, and how many have completed DEL, from the last. */
   added: z.int(),
   deleted: z.int(),
-  /** How often the next plugin's DEL has failed with no namespace. */
+  /** How often the next plugin's DEL has failed. */
   failedDeletes: z.int().optional(),
   /** The result of the last plugin that completed ADD. */
   result: Json.optional(),
@@ -61,6 +64,7 @@ function run(
   command: 'ADD' | 'DEL',
   attachment: Attachment,
   { capabilities, ...plugin }: Plugin,
+  type = plugin.type,
 ): ReturnType<typeof invoke> {
   const { network, binDirs, containerId, netns, args, capabilityArgs, result } = attachment;
   const { name, cniVersion = '' } = network;
@@ -74,7 +78,7 @@ function run(
     prevResult: takesResult ? result : undefined,
   };
   const variables = { CNI_CONTAINERID: containerId, CNI_NETNS: netns, CNI_IFNAME: INTERFACE, CNI_ARGS: args };
-  return invoke({ command, type: plugin.type, binDirs, config, variables });
+  return invoke({ command, type, binDirs, config, variables });
 }
 
 /** Runs ADD for each plugin. The attachment is saved before the first plugin runs, and again after each one. */
@@ -94,20 +98,25 @@ export async function addAll(fresh: Attachment, save: Save): Promise<Attachment>
 export async function deleteAll(attachment: Attachment, save: Save, log: Log): Promise<void> {
   const { network, netns, added } = attachment;
   const left = [...network.plugins.entries()].toReversed().slice(attachment.deleted);
+  const tries = netns ? DELETE_TRIES.withNamespace : DELETE_TRIES.without;
   let { failedDeletes = 0 } = attachment;
   for (const [index, plugin] of left) {
     const deleted = network.plugins.length - index;
+    let mayHaveLeftAddress = !netns;
     await run('DEL', attachment, plugin).catch(async (error: unknown) => {
       if (!(error instanceof EngineError)) throw error;
+      mayHaveLeftAddress = true;
       // Ignore a refusal from a plugin that never completed ADD. One that can't read its config fails DEL in the same
       // way, and the task would never end.
       const isHopeless = index >= added && error.kind === 'refused';
-      if (!isHopeless && netns) throw error;
-      if (isHopeless || ++failedDeletes >= TRIES_WITHOUT_NAMESPACE) return log.warn({}, messageOf(error));
+      if (isHopeless || ++failedDeletes >= tries) return log.warn({}, messageOf(error));
       await save({ ...attachment, deleted: deleted - 1, failedDeletes });
-      // After a reboot, the plugin's daemon may only be late.
+      // The plugin's daemon may only be late, as after a reboot.
       throw new EngineError('transient', error.message);
     });
+    // With no namespace, `host-device` returns before it has called its IPAM plugin. A second DEL does no harm.
+    if (mayHaveLeftAddress && plugin.ipam?.type)
+      await run('DEL', attachment, plugin, plugin.ipam.type).catch((error: unknown) => log.warn({}, messageOf(error)));
     failedDeletes = 0;
     await save({ ...attachment, deleted, failedDeletes });
   }

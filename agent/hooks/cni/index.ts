@@ -14,6 +14,7 @@ import { addressesOf, writeNames } from './etc-files.ts';
 import { examineForwarding } from './forwarding.ts';
 import { type Holder, Holders } from './holder.ts';
 import { isAnyRunning, PLUGIN_TIMEOUT_MS } from './invoke.ts';
+import { dropNamespace, keepNamespace, keptNamespace } from './namespace.ts';
 
 const PREFIX = 'cni/';
 const ORPHAN_POLL_MS = 250;
@@ -84,6 +85,7 @@ class CniHook implements TaskHook {
   async release(taskId: string): Promise<void> {
     await this.preparations.finish(taskId);
     await this.detach(taskId);
+    await dropNamespace(taskId);
     await this.holders.remove(taskId);
     await this.save(taskId, undefined);
   }
@@ -110,6 +112,9 @@ class CniHook implements TaskHook {
     if (!entry) await this.save(task.id, {});
     const holder = await this.holders.start(task);
     await this.holders.removeStranded(task, holder);
+    await keepNamespace(task.id, holder.NetworkSettings.SandboxKey).catch((error: unknown) =>
+      log.warn({ task: task.id }, `a restart of Docker may leave its network's rules behind: ${messageOf(error)}`),
+    );
     const startedAt = holder.State.StartedAt;
     const capabilityArgs = capabilityArgsOf(task);
     const fresh = {
@@ -117,7 +122,7 @@ class CniHook implements TaskHook {
       binDirs,
       containerId: holder.Id,
       netns: holder.NetworkSettings.SandboxKey,
-      args: `IgnoreUnknown=1;BERTH_STACK=${task.stack};BERTH_SERVICE=${task.service};BERTH_SLOT=${task.slot};BERTH_TASK=${task.id}`,
+      args: `IgnoreUnknown=1;BERTH_STACK=${task.stack};BERTH_SERVICE=${task.service};BERTH_SLOT=${task.slot};BERTH_TASK=${task.id};BERTH_REPLICA=${task.service}.${task.slot}`,
       capabilityArgs,
       added: 0,
       deleted: 0,
@@ -145,7 +150,8 @@ class CniHook implements TaskHook {
     if (!entry?.attachment) return;
     const { attachment, startedAt } = entry;
     await this.awaitOrphanedPlugins(taskId, attachment.containerId);
-    const netns = hasNamespace(await this.holders.find(taskId), entry) ? attachment.netns : '';
+    const isHeld = hasNamespace(await this.holders.find(taskId), entry);
+    const netns = isHeld ? attachment.netns : ((await keptNamespace(taskId)) ?? '');
     // Saved even if the entry was never ready. On a full disk this fails first, so that each attempt doesn't repeat a
     // DEL that it can't record.
     await this.save(taskId, { attachment, startedAt });

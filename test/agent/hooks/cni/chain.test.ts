@@ -70,17 +70,32 @@ test('a DEL that failed is tried again, and those that succeeded are not', async
   expect(namesOf(plugins.take()).slice(2)).toEqual(['DEL b', 'DEL a', 'DEL a']);
 });
 
-test('a DEL that always fails holds the others up only while there is a namespace', async () => {
+test.each([
+  ['a namespace', 10],
+  ['none', 5],
+])('a DEL that always fails with %s is skipped at try %i', async (namespace, limit) => {
   const { plugins, logged, reboot, add, del } = setUp();
   await add();
   plugins.fail('DEL b', { code: 999, msg: 'no namespace' });
-  for (let tries = 0; tries < 6; tries++) await expect(del()).rejects.toThrow('no namespace');
-  reboot();
-  for (let tries = 0; tries < 4; tries++) await expect(del()).rejects.toMatchObject({ kind: 'transient' });
+  if (namespace === 'none') reboot();
+  for (let tries = 1; tries < limit; tries++) await expect(del()).rejects.toMatchObject({ kind: 'transient' });
   plugins.take();
   await del();
   expect(namesOf(plugins.take())).toEqual(['DEL b', 'DEL a']);
   expect(logged).toEqual(['the CNI plugin b failed DEL on lan: no namespace']);
+});
+
+test('with no namespace, an IPAM plugin is told of the DEL itself', async () => {
+  for (const isRebooted of [false, true]) {
+    const { plugins, network, reboot, add, del } = setUp();
+    network.plugins = [{ type: 'a', ipam: { type: 'b' } }];
+    await add();
+    if (isRebooted) reboot();
+    await del();
+    const deletes = plugins.take().slice(1);
+    expect(namesOf(deletes)).toEqual(isRebooted ? ['DEL a', 'DEL b'] : ['DEL a']);
+    expect(deletes.at(-1).config).toEqual(deletes[0].config);
+  }
 });
 
 test.each([

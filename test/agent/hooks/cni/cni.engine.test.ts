@@ -73,7 +73,8 @@ async function expectNothingLeft() {
     expect(existsSync(join(agent.dataDir, 'agent', 'cni.json'))).toBe(false);
   });
   expect(leases()).toEqual([]);
-  expect(await lab.output('n1', ['iptables-save', '-t', 'nat'])).not.toContain('CNI-DN-');
+  expect(await lab.output('n1', ['iptables-save', '-t', 'nat'])).not.toMatch(/CNI-DN-|name: ..lan/);
+  expect(await lab.output('n1', ['ls', '/run/berth-cni'])).toBe('');
 }
 
 async function expectReachableAsDoctorSays(id) {
@@ -122,7 +123,7 @@ test('a task has its address before it starts, keeps it while its namespace last
   await reaches('ADD portmap');
   await serves();
   expect(await runningContainers(['n1'])).toEqual([id]);
-  expect(plugins.calls()[0].netns).toBe('');
+  expect(plugins.calls()[0].netns).toMatch(/^\/run\/berth-cni\//);
   expect(namesOf(plugins.take())).toEqual([...DEL, ...ADD]);
 
   await agent.kill();
