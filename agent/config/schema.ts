@@ -46,6 +46,19 @@ const Count = text(255)
   .regex(/^\d{1,15}(\.0*)?$/, 'expected a whole number, 0 or more')
   .transform(Number);
 
+/** A task is told its ids as one text, with commas between them. */
+const Ids = list(Word.regex(/^[^,\s]+$/, 'an id has no comma and no space')).superRefine((ids, context) => {
+  const repeated = ids.findIndex((id, index) => ids.indexOf(id) < index);
+  if (repeated >= 0) context.addIssue({ code: 'custom', path: [repeated], message: 'this id is listed twice' });
+});
+
+/** The value's shape picks the schema, because a union's error wouldn't say what is wrong. */
+const CountOrIds = z.unknown().transform((value, context) => {
+  const { data, error } = (Array.isArray(value) ? Ids : Count).safeParse(value);
+  for (const { path, message } of error?.issues ?? []) context.addIssue({ code: 'custom', path, message });
+  return data ?? z.NEVER;
+});
+
 export const Cpus = text(255)
   .regex(/^(\d{1,6}(\.\d*)?|\.\d+)(e[+-]?0?\d)?$/i, 'expected a number of CPUs, such as 0.5')
   .transform(Number);
@@ -92,13 +105,17 @@ const Socket = text(4096)
   .transform((written) => written.replace(/^unix:(\/\/)?/, ''))
   .pipe(Path.max(107, "a socket's path takes at most 107 characters"));
 
+const CsiSecrets = mapping(Name, text(4096));
+
 const CsiPlugin = section({
   socket: Socket,
   controller_socket: optional(Socket),
   attach: optional(Flag),
   mount_dir: optional(Path),
   timeout: optional(Timeout),
-  secrets: optional(mapping(Name, text(4096))),
+  secrets: optional(CsiSecrets),
+  /** By volume id. They are added to `secrets`, and override those of the same name. */
+  volume_secrets: optional(mapping(Word, CsiSecrets)),
 });
 
 export const AgentConfig = section({
@@ -106,7 +123,7 @@ export const AgentConfig = section({
   class: optional(Word),
   labels: optional(mapping(NodeLabels.keyType, Value)),
   host_volumes: optional(mapping(Name, section({ path: Path, read_only: optional(Flag) }))),
-  generic_resources: optional(mapping(Name, Count)),
+  generic_resources: optional(mapping(Name, CountOrIds)),
   devices: optional(Devices),
   images: optional(section({ keep_unused: optional(KeepMs) })),
   reserved: optional(section({ memory: optional(Bytes), cpus: optional(Cpus) })),

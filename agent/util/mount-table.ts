@@ -12,6 +12,8 @@ export interface FileSystem {
   root: string;
   /** `MAJOR:MINOR` */
   device?: string | undefined;
+  /** Set if the mount is shared, or a slave. */
+  propagates?: true | undefined;
 }
 
 export interface MountTable {
@@ -45,7 +47,8 @@ export function parseMountInfo(text: string): FileSystem[] {
     const [type, source] = fields.slice(fields.indexOf('-') + 1);
     if (!type) return [];
     const [, , device, root, mountPoint] = fields.map(unescaped);
-    return [{ device, root: root ?? '', mountPoint: mountPoint ?? '', type, source: unescaped(source) }];
+    const propagates = fields.slice(6, fields.indexOf('-')).some((tag) => /^(shared|master):/.test(tag)) || undefined;
+    return [{ device, root: root ?? '', mountPoint: mountPoint ?? '', type, source: unescaped(source), propagates }];
   });
 }
 

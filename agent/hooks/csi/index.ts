@@ -14,6 +14,7 @@ import { Preparations } from '../preparations.ts';
 import type { TaskHook } from '../task-hook.ts';
 import { askTraits } from './capabilities.ts';
 import { ASK_TIMEOUT_MS, HealthMonitor } from './health.ts';
+import { propagates } from './mount-points.ts';
 import { Definition, keyOf, VolumeRecord } from './record.ts';
 import type { Endpoint } from './rpc.ts';
 import { Volume } from './volume.ts';
@@ -65,11 +66,16 @@ class CsiHook implements TaskHook {
     this.applyConfig();
     const awaited = `the CSI plugin to mount ${[...new Set(own.map(({ volumeId }) => volumeId))].join(', ')}`;
     const paths = await this.preparations.run(task.id, awaited, signal, () => this.mountAll(task.id, own));
-    const resolve = (mount: Mount): Mount =>
-      mount.type === 'csi'
-        ? { type: 'bind', source: paths.get(keyOf(mount)) ?? '', target: mount.target, readOnly: mount.readOnly }
-        : mount;
-    return { ...task, container: { ...task.container, mounts: mounts.map(resolve) } };
+    const resolve = async (mount: Mount): Promise<Mount> => {
+      if (mount.type !== 'csi') return mount;
+      const { target, readOnly } = mount;
+      const source = paths.get(keyOf(mount)) ?? '';
+      // A plugin may mend a dead mount by mounting over it, and a running container sees that only through a slave
+      // bind. A read-only task gets none, because the new mount would arrive writable.
+      const propagation = !readOnly && (await propagates(source)) ? 'rslave' : undefined;
+      return { type: 'bind', source, target, readOnly, propagation };
+    };
+    return { ...task, container: { ...task.container, mounts: await Promise.all(mounts.map(resolve)) } };
   }
 
   *held(): Iterable<string> {
@@ -154,12 +160,13 @@ class CsiHook implements TaskHook {
   }
 
   private volume(record: VolumeRecord): Volume {
-    const { plugin } = record.definition;
+    const { plugin, volumeId } = record.definition;
     const config = this.lastConfigs.get(plugin) ?? {
       socket: record.socket,
       controller_socket: record.controllerSocket,
     };
-    return new Volume(record, this.records, this.endpoint(plugin, config));
+    const secrets = { ...config.secrets, ...config.volume_secrets?.[volumeId] };
+    return new Volume(record, this.records, this.endpoint(plugin, { ...config, secrets }));
   }
 
   private endpoint(name: string, config: CsiPluginConfig): Endpoint {

@@ -116,7 +116,7 @@ export const serviceExtension = described(
 
 const csi = closed({
   plugin: [text, "The CSI plugin's name, such as nfs.csi.k8s.io."],
-  volume_id: [text, "The plugin's id for the volume. Default: the volume's name."],
+  volume_id: [text, "The plugin's id for the volume. Default: its name in Docker, such as STACK_data."],
   access_mode: [oneOf(...CSI_ACCESS_MODES), 'Who may use it at the same time. Default: single-node-writer.'],
   fs_type: [text, 'The file system, such as ext4.'],
   mount_flags: [list(text), 'Options for the mount, such as noatime.'],

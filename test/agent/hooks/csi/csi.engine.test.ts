@@ -76,6 +76,13 @@ test('a volume follows its one writer through a crash, a reboot, an update and a
   expect(inside).toMatch(/ \/db \S+ rw,\S*noexec/);
   expect(inside).toMatch(/ \/media \S+ ro,/);
 
+  // A plugin that mends a dead mount by mounting over it reaches a running writer.
+  const { Mounts } = await lab.engine(first).getContainer(containerId).inspect();
+  const { Source } = Mounts.find(({ Destination }) => Destination === '/db');
+  await lab.output(first, ['sh', '-ec', `mount -t tmpfs mended ${Source}; touch ${Source}/mended`]);
+  expect(await lab.docker(first, 'exec', containerId, 'ls', '/db')).toBe('mended');
+  await lab.output(first, ['umount', Source]);
+
   await cluster.agents[first].kill();
   await lab.docker(first, 'kill', containerId);
   await lab.output(first, [

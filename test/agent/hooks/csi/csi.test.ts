@@ -88,6 +88,21 @@ test.each([
   expectClean(csi);
 });
 
+test("a volume's own secrets override the plugin's, for that volume only, and are hidden in errors", async () => {
+  const { own, open, disk, expectClean } = await setUp();
+  storage(disk.dir, 'w');
+  Object.assign(own, { secrets: { password: 'for-others' }, volume_secrets: { v: { password: PASSWORD } } });
+  const csi = await open();
+  await csi.prepare(task('a'), signal);
+  await expect(csi.prepare(task('b', { volumeId: 'w' }), signal)).rejects.toThrow('UNAUTHENTICATED');
+  own.volume_secrets.w = { password: 'mistyped' };
+  const error = await csi.prepare(task('b', { volumeId: 'w' }), signal).catch((thrown) => thrown);
+  expect(error.message).toMatch(/wrong password/);
+  expect(error.message).not.toContain('mistyped');
+  for (const id of ['a', 'b']) await csi.release(id);
+  expectClean(csi);
+});
+
 test.each([
   ['single-node-writer', true, 1, [false]],
   ['single-node-reader-only', true, 2, [true]],
