@@ -3,6 +3,7 @@ import { readFile } from 'node:fs/promises';
 import { Option } from 'commander';
 import type { EtcdOptions } from '../../manager/index.ts';
 import { formatAddress, parseAddress } from '../../shared/util/address.ts';
+import { authorities } from '../../shared/util/authorities.ts';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { durationOfAtLeast, nonEmpty } from '../flags.ts';
 
@@ -92,8 +93,9 @@ export async function etcdSettings(flags: StoreFlags): Promise<EtcdOptions | und
   if (!hosts) throw new InputError('--store: write lmdb, or etcd://HOST:PORT,HOST:PORT[/PREFIX]');
   if (!etcdCert !== !etcdKey) throw new InputError('--etcd-cert and --etcd-key go together');
   if (!etcdUser !== !etcdPasswordFile) throw new InputError('--etcd-user and --etcd-password-file go together');
+  const isSecure = scheme === 'etcds' || Boolean(etcdCa || etcdCert);
   const tls = {
-    ca: await readPem('--etcd-ca', etcdCa),
+    ca: (await readPem('--etcd-ca', etcdCa)) ?? (isSecure ? Buffer.from((await authorities()).join('\n')) : undefined),
     cert: await readPem('--etcd-cert', etcdCert),
     key: await readPem('--etcd-key', etcdKey),
   };
@@ -101,7 +103,7 @@ export async function etcdSettings(flags: StoreFlags): Promise<EtcdOptions | und
   return {
     endpoints: hosts.split(',').map(readEndpoint),
     prefix: `${path.replace(/\/+$/, '') || '/berth'}/`,
-    tls: scheme === 'etcds' || tls.ca || tls.cert ? tls : undefined,
+    tls: isSecure ? tls : undefined,
     login: etcdUser && password ? { username: etcdUser, password } : undefined,
     leaderTimeoutMs: flags.leaderTimeout,
     compacts: flags.etcdCompact !== 'off',

@@ -1,13 +1,14 @@
 import type { Server } from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ManagerView } from '../../shared/api/managers.ts';
+import type { Finding } from '../../shared/protocol/doctor.ts';
 import { sameContent } from '../../shared/util/canonical.ts';
 import { InputError, messageOf, Refusal } from '../../shared/util/errors.ts';
 import { isDiskFull } from '../../shared/util/fs.ts';
 import { VERSION } from '../../shared/util/version.ts';
 import { localTokenOf } from '../api/auth.ts';
 import { CLUSTER_KEY, readCluster } from '../store/codec.ts';
-import { dropClearHistory, keepCompact } from '../store/etcd/compaction.ts';
+import { checkMayCompact, dropClearHistory, keepCompact } from '../store/etcd/compaction.ts';
 import type { EtcdOptions } from '../store/etcd/connection.ts';
 import { Etcd, EtcdError } from '../store/etcd/connection.ts';
 import {
@@ -18,6 +19,7 @@ import {
   type Member,
   readElection,
 } from '../store/etcd/election.ts';
+import { examineEtcd } from '../store/etcd/quota.ts';
 import { openEtcdStore, RECORDS, readPosition } from '../store/etcd/store.ts';
 import type { Leadership as WriteLease } from '../store/etcd/writer.ts';
 import type { Leadership, LeadershipOptions } from './leadership.ts';
@@ -85,6 +87,10 @@ export class EtcdElection implements Leadership {
   async forgetManager(manager: ManagerView): Promise<void> {
     await forgetMember(this.etcd, manager);
     await this.readMembers();
+  }
+
+  examineStore(): Promise<Finding[]> {
+    return examineEtcd(this.etcd);
   }
 
   async stop(): Promise<void> {
@@ -187,7 +193,8 @@ export class EtcdElection implements Leadership {
     const record = await this.etcd.get(RECORDS + CLUSTER_KEY);
     const caHash = record && readCluster(record.value.toString()).caHash;
     if (caHash === undefined) {
-      if (record || (!hasCa(folder) && join === undefined)) return;
+      if (record) return;
+      if (!hasCa(folder) && join === undefined) return checkMayCompact(this.etcd);
       throw new InputError(
         hasCa(folder)
           ? `${where} holds no cluster, and ${folder} has the keys of one. Restore a backup into it, or remove that folder to start a new cluster`

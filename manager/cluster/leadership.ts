@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ManagerView } from '../../shared/api/managers.ts';
+import type { Finding } from '../../shared/protocol/doctor.ts';
 import { diskIsFull, isDiskFull } from '../../shared/util/fs.ts';
 import { VERSION } from '../../shared/util/version.ts';
 import type { Store } from '../store/store.ts';
@@ -23,6 +24,7 @@ export interface Leadership {
   readonly isLeading: boolean;
   listManagers(): ManagerView[];
   forgetManager(manager: ManagerView): Promise<void>;
+  examineStore(): Promise<Finding[]>;
   stop(): Promise<void>;
 }
 
@@ -61,6 +63,11 @@ export class SoleLeader implements Leadership {
 
   async forgetManager(): Promise<void> {
     throw new Error('a cluster on LMDB has no other manager');
+  }
+
+  /** LMDB has no quota. Its disk is watched with the others. */
+  async examineStore(): Promise<Finding[]> {
+    return [];
   }
 
   async stop(): Promise<void> {

@@ -1,6 +1,7 @@
 // What a manager's process holds from start to exit, and how a start that fails is undone.
 
 import type { TlsOptions } from 'node:tls';
+import type { Finding } from '../../shared/protocol/doctor.ts';
 import type { Log } from '../../shared/util/log.ts';
 import type { Peers } from '../api/context.ts';
 import type { NetworkOptions } from '../core/network/set-up.ts';
@@ -24,6 +25,7 @@ export interface ManagerProcess {
   updateCheckMinute: number | undefined;
   network: NetworkOptions;
   backups: BackupOptions | undefined;
+  examineStore(): Promise<Finding[]>;
   serverCert(ca: KeyAndCert): Promise<TlsOptions>;
 }
 

@@ -103,6 +103,7 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
     network: options.network ?? {},
     backups: options.backups,
     updateCheckMinute: options.updateCheckMinute,
+    examineStore: () => leadership.examineStore(),
     serverCert: async (ca) => ({ ...(await serverCertFor(folder, ca, [...new Set(names)])), ...publicTls }),
   };
 

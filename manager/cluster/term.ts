@@ -57,7 +57,8 @@ function logEvents(log: Log, changes: Change[]): void {
 }
 
 async function assemble(manager: ManagerProcess, store: Store, undos: Undo[]): Promise<Omit<Term, 'close'>> {
-  const { folder, listener, log, peers, nodeTimeoutMs, lookUpImages, updateCheckMinute, backups } = manager;
+  const { folder, listener, log, peers, nodeTimeoutMs, lookUpImages, updateCheckMinute, backups, examineStore } =
+    manager;
   const clock = systemClock;
   const { state, loop, ca, vault } = await openCluster(folder, store, clock, log);
   undos.push(() => loop.stop());
@@ -84,7 +85,7 @@ async function assemble(manager: ManagerProcess, store: Store, undos: Undo[]): P
   const guard = new Guard({ ...context, peers, onAuthenticated: (socket) => listener.noteAuthenticated(socket) });
   undos.push(() => guard.stop());
   const keys = { vault, readKeys: (): Promise<ManagerKeys> => readKeys(folder) };
-  const settings = { folder, lookUpImages, updateCheckMinute, backups };
+  const settings = { folder, lookUpImages, updateCheckMinute, backups, examineStore };
   const workers = await startWorkers(context, { ...keys, ...settings, managers: manager.upgrades });
   const caHash = hashOfCa(ca);
   const parts: ApiParts = { ...context, ...workers, ...keys, guard, peers, caHash };

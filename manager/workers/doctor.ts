@@ -41,7 +41,10 @@ const NODES_AT_ONCE = 64;
 const MAX_CLOCK_OFFSET_MS = 2000;
 const MAX_NAMED_PATHS = 5;
 
-type Parts = Pick<WorkerContext, 'loop' | 'dispatcher' | 'clock'> & { advertised: Advertised };
+type Parts = Pick<WorkerContext, 'loop' | 'dispatcher' | 'clock'> & {
+  advertised: Advertised;
+  examineStore(): Promise<Finding[]>;
+};
 
 /** A node, as it was when the checks began. */
 interface CheckedNode {
@@ -299,6 +302,7 @@ export async function diagnose(parts: Parts): Promise<Diagnosis> {
   const address = await checkAddress(parts.advertised, snapshot.nodes);
   const managersNode = address.findings[0]?.node ?? null;
   const restic = snapshot.needsRestic ? [{ node: managersNode, ...(await resticFinding(signal)) }] : [];
+  const store = (await parts.examineStore()).map((finding) => ({ node: managersNode, ...finding }));
   setMaxListeners(0, signal);
   const found = new Map<CheckedNode, Finding[]>();
   const queue = snapshot.nodes.values();
@@ -312,6 +316,7 @@ export async function diagnose(parts: Parts): Promise<Diagnosis> {
   const unasked = snapshot.nodes.length - found.size;
   return {
     findings: address.findings.concat(
+      store,
       restic,
       snapshot.nodes.flatMap((checked) =>
         (found.get(checked) ?? []).map((finding) => ({ node: checked.node.name, ...finding })),

@@ -1,6 +1,7 @@
 // The one place where a leading manager's workers are made and started.
 
 import type { ManagerKeys } from '../../shared/api/managers.ts';
+import type { Finding } from '../../shared/protocol/doctor.ts';
 import { takeBackup } from './backup/content.ts';
 import type { BackupOptions } from './backup/schedule.ts';
 import { RegistryLookUp } from './images/look-up.ts';
@@ -30,10 +31,12 @@ export interface WorkerOptions {
   backups: BackupOptions | undefined;
   managers: Managers;
   readKeys(): Promise<ManagerKeys>;
+  /** The checks of the store, for `berth doctor` and for notifications. */
+  examineStore(): Promise<Finding[]>;
 }
 
 /** The workers that keep something between requests. The others are plain functions, which routes call directly. */
-export interface Workers extends VolumeWorkers {
+export interface Workers extends VolumeWorkers, Pick<WorkerOptions, 'examineStore'> {
   inventory: InventoryWorker;
   imageStore: ImageStore;
   registries: RegistryLookUp;
@@ -50,7 +53,7 @@ export interface Workers extends VolumeWorkers {
 
 /** The workers run until `context.stopping` is aborted. Those that act by themselves do so through `runWorker`. */
 export async function startWorkers(context: WorkerContext, options: WorkerOptions): Promise<Workers> {
-  const { folder, vault, lookUpImages, backups, readKeys } = options;
+  const { folder, vault, lookUpImages, backups, readKeys, examineStore } = options;
   const inventory = new InventoryWorker(context);
   const volumes = startVolumeWorkers(context, inventory);
 
@@ -64,11 +67,11 @@ export async function startWorkers(context: WorkerContext, options: WorkerOption
 
   let exporter: Promise<MetricsExporter> | undefined;
   return {
-    ...{ inventory, ...volumes, imageStore, registries, pinner },
+    ...{ inventory, ...volumes, imageStore, registries, pinner, examineStore },
     planner: new Planner(context),
     usage: new UsageReader(context),
     updates: new UpdateChecker({ ...context, ...options, registries }),
-    notifier: new Notifier({ ...context, folder, vault }),
+    notifier: new Notifier({ ...context, folder, vault, examineStore }),
     snapshots: new Snapshots({ ...context, ...volumes, inventory, imageStore, folder, vault, takeBackup: take }),
     upgrader: new Upgrader({ ...context, ...options, takeBackup: take }),
     metrics() {

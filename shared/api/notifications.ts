@@ -43,6 +43,7 @@ export interface Notification {
     | 'standby'
     | 'failover'
     | 'disk'
+    | 'store'
     | 'image'
     | 'test';
   status: 'firing' | 'resolved' | 'info';

@@ -9,7 +9,7 @@ import type { ApiParts, Handlers } from '../context.ts';
 
 type Parts = Pick<
   ApiParts,
-  'state' | 'loop' | 'dispatcher' | 'clock' | 'stopping' | 'peers' | 'usage' | 'metrics' | 'notifier'
+  'state' | 'loop' | 'dispatcher' | 'clock' | 'stopping' | 'peers' | 'usage' | 'metrics' | 'notifier' | 'examineStore'
 >;
 
 /** With `?leader` in the URL a healthy standby answers 503 too, so that a load balancer sends requests to the leader. */

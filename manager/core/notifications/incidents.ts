@@ -1,13 +1,14 @@
 // Turns problems into messages: one when a problem begins, and one when it is over. A message is stored in the same
 // commit as its incident, so a manager that restarts neither loses nor repeats it.
 import type { Notification } from '../../../shared/api/notifications.ts';
+import type { Finding } from '../../../shared/protocol/doctor.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
 import { someNames } from '../../../shared/util/text.ts';
 import { incidentKey, messageKey } from '../state/notifications.ts';
 import { groupBy } from '../state/table.ts';
 import type { Transaction } from '../state/transaction.ts';
 import type { Disks } from './problems.ts';
-import { findProblems } from './problems.ts';
+import { findProblems, storeProblems } from './problems.ts';
 import { recoveryOf } from './recoveries.ts';
 import { type Problem, UNTOLD } from './wording.ts';
 
@@ -21,6 +22,7 @@ const PLURALS: Record<Notification['kind'], [firing: string, resolved: string]> 
   update: ['updates failed', 'failed updates are over'],
   job: ['jobs failed', 'jobs have no problem any more'],
   disk: ['disks are nearly full', 'disks have room again'],
+  store: ['checks of the store fail', 'checks of the store pass again'],
   image: ['services have newer images', ''],
   snapshot: ['snapshots have problems', 'snapshots have no problem any more'],
   standby: ['standbys have problems', 'standbys have no problem any more'],
@@ -62,10 +64,12 @@ function enqueue({ state: { notifications } }: Transaction, notification: Notifi
 }
 
 /** Opens an incident for each new problem, closes those that are over, and queues the messages. */
-export function reviewIncidents(tx: Transaction, disks: Disks): void {
+export function reviewIncidents(tx: Transaction, disks: Disks, store: Finding[] = []): void {
   const { state, nowMs } = tx;
   const incidents = state.notifications.tables.incident;
-  const problems = new Map(findProblems(state, disks, nowMs).map((problem) => [incidentKey(problem), problem]));
+  const problems = new Map(
+    [...findProblems(state, disks, nowMs), ...storeProblems(store)].map((problem) => [incidentKey(problem), problem]),
+  );
   const [begun, ended]: [Problem[], Problem[]] = [[], []];
   for (const [key, problem] of problems) {
     const { kind, subject, facts } = problem;
@@ -75,7 +79,9 @@ export function reviewIncidents(tx: Transaction, disks: Disks): void {
     begun.push(problem);
   }
   for (const incident of [...incidents.values()]) {
-    const title = problems.has(incidentKey(incident)) ? undefined : recoveryOf(state, incident, disks, nowMs);
+    const title = problems.has(incidentKey(incident))
+      ? undefined
+      : recoveryOf(state, incident, { disks, store }, nowMs);
     if (title === undefined) continue;
     incidents.delete(incidentKey(incident));
     const seconds = Math.max(1, Math.round((nowMs - incident.sinceMs) / 1000));

@@ -4,6 +4,7 @@
 import type { ClusterEvent } from '../../../shared/api/schemas.ts';
 import { parseReference } from '../../../shared/model/image-reference.ts';
 import { HELD_FOR_DATA } from '../../../shared/model/task.ts';
+import type { Finding } from '../../../shared/protocol/doctor.ts';
 import type { DiskUsage } from '../../../shared/protocol/usage.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
 import { someNames } from '../../../shared/util/text.ts';
@@ -206,6 +207,15 @@ function upgradeProblem({ cluster: { upgrade } }: State): Problem[] {
 
 export function isFull({ usedBytes, freeBytes }: Omit<DiskUsage, 'path'>, share: number): boolean {
   return usedBytes >= share * (usedBytes + freeBytes) && freeBytes < DISK.enoughBytes;
+}
+
+/** `findings` are the doctor's checks of the store. */
+export function storeProblems(findings: Finding[]): Problem[] {
+  return findings.flatMap(({ name, problem, remedy = 'berth doctor' }): Problem[] =>
+    problem
+      ? [{ kind: 'store', subject: name, title: `The ${name} needs attention`, lines: [`${problem}.`, next(remedy)] }]
+      : [],
+  );
 }
 
 export function findProblems(state: State, disks: Disks, nowMs: number): Problem[] {

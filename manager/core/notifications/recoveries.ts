@@ -1,5 +1,6 @@
 // When an incident is over. That its problem is no longer found is not enough: its subject has to be well.
 
+import type { Finding } from '../../../shared/protocol/doctor.ts';
 import { newerImageOf } from '../images/outdated.ts';
 import type { Incident } from '../state/notifications.ts';
 import { isAnswering, isPerNode, isWanted, remainingMs, stoppedReason } from '../state/queries.ts';
@@ -21,11 +22,18 @@ function isWell(state: State, service: Service, nowMs: number): boolean {
 }
 
 /** For an incident whose problem is no longer found: the title of its recovery, or undefined if it isn't over yet. */
-export function recoveryOf(state: State, incident: Incident, disks: Disks, nowMs: number): string | undefined {
+export function recoveryOf(
+  state: State,
+  incident: Incident,
+  { disks, store }: { disks: Disks; store: Finding[] },
+  nowMs: number,
+): string | undefined {
   const { kind, subject } = incident;
   if (['snapshot', 'standby', 'failover'].includes(kind)) return copyRecoveryOf(state, incident, nowMs);
   if (kind === 'backup') return 'Backups work again';
   if (kind === 'upgrade') return UNTOLD;
+  if (kind === 'store')
+    return store.some(({ name }) => name === subject) ? `The ${subject} is in order again` : undefined;
   if (kind === 'disk') {
     const disk = disks.get(subject);
     return disk && !isFull(disk, DISK.freeAt) ? `The disk of ${subject} has room again` : undefined;

@@ -1,14 +1,17 @@
 // Compacts etcd's history, which keeps every old value until it is told otherwise.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../../../shared/util/errors.ts';
+import { InputError, messageOf } from '../../../shared/util/errors.ts';
 import type { Log } from '../../../shared/util/log.ts';
 import { type Etcd, EtcdError } from './connection.ts';
 
 const EVERY_MS = 300_000;
 /** That is so since 3.4.42, 3.5.28 and 3.6.9. */
-const NEEDS_ROOT =
-  'etcd lets only its root role compact, and will stop all changes at its quota; give etcd --auto-compaction-retention=10m, and the managers --etcd-compact off';
+export const COMPACTION_REFUSED = {
+  problem: 'etcd lets only its root role compact, so its history will grow until its quota stops all changes',
+  remedy: 'give etcd --auto-compaction-retention=10m, and the managers --etcd-compact off',
+};
+const NEEDS_ROOT = `${COMPACTION_REFUSED.problem}; ${COMPACTION_REFUSED.remedy}`;
 
 async function latestRevision(etcd: Etcd): Promise<string> {
   return (await etcd.ask((client, options) => client.kv.range({ key: etcd.key('') }, options))).header.revision;
@@ -21,6 +24,25 @@ async function compact(etcd: Etcd, revision: string | undefined): Promise<void> 
       if (!/has been compacted/.test(messageOf(error))) throw error;
     }),
   );
+}
+
+/**
+ * False if the leader is to compact, and etcd doesn't let it. It asks for a compaction up to the first revision, which
+ * drops nothing.
+ */
+export async function mayCompact(etcd: Etcd): Promise<boolean> {
+  try {
+    if (etcd.options.compacts !== false) await compact(etcd, '1');
+    return true;
+  } catch (error) {
+    if (messageOf(error) === NEEDS_ROOT) return false;
+    throw error;
+  }
+}
+
+/** Refuses to begin a cluster whose history nothing would compact. One that exists is only warned. */
+export async function checkMayCompact(etcd: Etcd): Promise<void> {
+  if (!(await mayCompact(etcd))) throw new InputError(NEEDS_ROOT);
 }
 
 /**

@@ -1,5 +1,6 @@
 // Looks for problems, and delivers each channel's messages in order. With no channel it does nothing.
 import type { ChannelRequest, ChannelView, Notification } from '../../../shared/api/notifications.ts';
+import type { Finding } from '../../../shared/protocol/doctor.ts';
 import { type DiskUsage, MAX_DISK_PATHS, READ_DISKS } from '../../../shared/protocol/usage.ts';
 import { backOffMs } from '../../../shared/util/back-off.ts';
 import { diskUsage } from '../../../shared/util/disk-usage.ts';
@@ -38,6 +39,7 @@ interface Parts extends WorkerContext {
   vault: Vault;
   /** The manager's folder, whose disk is watched too. */
   folder: string;
+  examineStore(): Promise<Finding[]>;
 }
 
 interface Failure {
@@ -58,6 +60,7 @@ export class Notifier {
   /** By channel: why the latest attempt failed. */
   private readonly errors = new Map<string, string>();
   private readonly disks = new Map<string, Omit<DiskUsage, 'path'>>();
+  private storeFindings: Finding[] = [];
 
   constructor(parts: Parts) {
     this.parts = parts;
@@ -152,11 +155,11 @@ export class Notifier {
   private async review(signal: AbortSignal): Promise<void> {
     const { loop, clock } = this.parts;
     for (await pause(clock, REVIEW_EVERY_MS, signal); !signal.aborted; await pause(clock, REVIEW_EVERY_MS, signal))
-      loop.post((tx) => takesMessages(tx.state) && reviewIncidents(tx, this.disks));
+      loop.post((tx) => takesMessages(tx.state) && reviewIncidents(tx, this.disks, this.storeFindings));
   }
 
   private async watchDisks(signal: AbortSignal): Promise<void> {
-    const { loop, clock, folder } = this.parts;
+    const { loop, clock, folder, examineStore } = this.parts;
     const ask = async (node: Node, paths: string[]): Promise<[string, DiskUsage][]> => {
       const request = {
         call: READ_DISKS,
@@ -176,7 +179,8 @@ export class Notifier {
           return ask(node, [...new Set(pins.map(({ name }) => name))].sort());
         }),
       );
-      const [own, ofNodes] = await Promise.all([diskUsage([folder]), Promise.all(asked)]);
+      const [own, ofNodes, ofStore] = await Promise.all([diskUsage([folder]), Promise.all(asked), examineStore()]);
+      this.storeFindings = ofStore;
       this.disks.clear();
       for (const [subject, disk] of ofNodes.flat()) this.disks.set(subject, disk);
       for (const disk of own) this.disks.set(`${disk.path} on the manager`, disk);

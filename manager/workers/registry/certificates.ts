@@ -2,19 +2,10 @@
 
 import { readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { createSecureContext, rootCertificates, type SecureContext, type SecureContextOptions } from 'node:tls';
+import { createSecureContext, type SecureContext, type SecureContextOptions } from 'node:tls';
+import { authorities } from '../../../shared/util/authorities.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
-
-/** Where Debian and Alpine, Fedora, openSUSE, RHEL and macOS keep the system's CAs. */
-const SYSTEM_BUNDLES = [
-  '/etc/ssl/certs/ca-certificates.crt',
-  '/etc/pki/tls/certs/ca-bundle.crt',
-  '/etc/ssl/ca-bundle.pem',
-  '/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem',
-  '/etc/ssl/cert.pem',
-];
-const CERTIFICATE = /-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----/g;
 
 /** The last TLS context for each set of files. Creating one parses some 150 CAs, which blocks the thread. */
 const contexts = new Map<string, { options: SecureContextOptions; context: SecureContext }>();
@@ -22,18 +13,6 @@ const contexts = new Map<string, { options: SecureContextOptions; context: Secur
 async function filesIn(folder: string): Promise<string[]> {
   const names = await readdir(folder).catch((): string[] => []);
   return names.sort().map((name) => join(folder, name));
-}
-
-/**
- * Node's CAs, the system's, and those in `files`, without duplicates. Node's own are needed because the `ca` option
- * replaces them.
- */
-async function authorities(files: string[]): Promise<string[]> {
-  const { SSL_CERT_FILE, NODE_EXTRA_CA_CERTS } = process.env;
-  const paths = [...(SSL_CERT_FILE ? [SSL_CERT_FILE] : SYSTEM_BUNDLES), NODE_EXTRA_CA_CERTS ?? [], ...files].flat();
-  const texts = await Promise.all(paths.map((path) => readFile(path, 'utf8').catch(() => '')));
-  const all = [...[...rootCertificates, ...texts].join('\n').matchAll(CERTIFICATE)];
-  return [...new Map(all.map(([whole, body = '']) => [body.replace(/\s/g, ''), whole])).values()];
 }
 
 async function clientCertificate(path: string): Promise<SecureContextOptions> {

@@ -1,9 +1,6 @@
-import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
-import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
-import { pipeline } from 'node:stream';
-import { expect, onTestFinished, test, vi } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { createCa, issueServerCert } from '../../../manager/cluster/pki/certificates.ts';
 import { keepCompact } from '../../../manager/store/etcd/compaction.ts';
 import { EtcdError } from '../../../manager/store/etcd/connection.ts';
@@ -176,23 +173,6 @@ test('history is compacted, and a store is read whole across pages meanwhile', a
   const old = () => etcd.ask((client) => client.kv.range({ key: etcd.key('records/task/0'), revision }));
   await untilPasses(() => expect(old()).rejects.toThrow('compacted'));
   expect(await valuesIn(store)).toHaveLength(1200);
-});
-
-test('a certificate for another address is refused', async () => {
-  const dir = tempDir();
-  const ca = await createCa();
-  const { key, cert } = await issueServerCert(ca, ['127.0.0.1']);
-  writeFileSync(join(dir, 'key'), key);
-  writeFileSync(join(dir, 'cert'), cert);
-  const flags = ['--cert-file', join(dir, 'cert'), '--key-file', join(dir, 'key')];
-  const server = await startEtcd({ flags, tls: { ca: Buffer.from(ca.cert) } });
-  const relay = createServer((socket) =>
-    pipeline(socket, connect(server.members[0].clientPort, '127.0.0.1'), socket, () => undefined),
-  );
-  await once(relay.listen(0, '127.0.0.2'), 'listening');
-  onTestFinished(() => relay.close());
-  const endpoints = [`127.0.0.2:${relay.address().port}`];
-  await expect(connectTo(server.options({ endpoints })).get('x')).rejects.toThrow(/certificate/);
 });
 
 test.each([

@@ -14,6 +14,7 @@ const MINUTE = 60_000;
 /** A world with a channel that takes no message, so that its queue is all that has been told. */
 class Watched extends World {
   disks = new Map();
+  store = [];
   read = 0;
 
   constructor(nodes = undefined) {
@@ -23,7 +24,8 @@ class Watched extends World {
 
   /** Lets time pass, and gives the new messages. */
   toldIn(ms) {
-    for (let passed = 0; passed < ms; passed += 3000) this.live(3000).run((tx) => reviewIncidents(tx, this.disks));
+    for (let passed = 0; passed < ms; passed += 3000)
+      this.live(3000).run((tx) => reviewIncidents(tx, this.disks, this.store));
     const news = this.state.notifications.queueOf('hook').filter(({ serial }) => serial > this.read);
     this.read = news.at(-1)?.serial ?? this.read;
     return news.map(({ notification: { status, title, message } }) => `${status}: ${title}\n${message}`);
@@ -282,4 +284,16 @@ describe('a copy of data', () => {
     );
     expect(world.titlesIn(MINUTE)).toEqual(['info: demo_db fails over to n3', ...RECOVERED]);
   });
+});
+
+test('a failed check of the store is told once, and is over only when the check passes', () => {
+  const world = new Watched();
+  world.store = [{ name: 'etcd quota', problem: 'etcd is filling up', remedy: 'defragment it' }];
+  expect(world.toldIn(MINUTE)).toEqual([
+    'firing: The etcd quota needs attention\netcd is filling up.\nNext: defragment it',
+  ]);
+  world.store = [];
+  expect(world.toldIn(MINUTE)).toEqual([]);
+  world.store = [{ name: 'etcd quota' }];
+  expect(world.titlesIn(MINUTE)).toEqual(['resolved: The etcd quota is in order again']);
 });
