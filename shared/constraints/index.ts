@@ -1,6 +1,7 @@
 import type { Device } from '../model/node.ts';
 import { InputError } from '../util/errors.ts';
 import { nearest } from '../util/suggest.ts';
+import { fromNomad } from './nomad.ts';
 import { COMPARISONS, equality, findOperator, OPERATORS } from './operators.ts';
 import {
   ARCHITECTURE,
@@ -50,7 +51,7 @@ function targetIn<Subject>(targets: Targets<Subject>, text: string): Target<Subj
   if (findTarget(text, DEVICE_TARGETS))
     throw new InputError(`${text} is a target only in a request of x-berth.devices`);
   if (findTarget(text, NODE_TARGETS)) throw new InputError(`${text} is a target only in deploy.placement.constraints`);
-  const meant = nearestTarget(text, targets);
+  const meant = fromNomad(text) ?? nearestTarget(text, targets);
   throw new InputError(`unknown target ${text}${meant ? `; did you mean ${meant}?` : ''}`);
 }
 

@@ -1,3 +1,4 @@
+import { fromNomad } from '../../../shared/constraints/nomad.ts';
 import { HIDDEN_VALUE } from '../../../shared/model/hidden.ts';
 import { printable } from '../../output/text.ts';
 import type { Context } from '../context.ts';
@@ -37,7 +38,10 @@ export function interpolate(node: Node, lookup: Lookup, context: Context): Node 
 
   function braced(inner: string, depth: number): string {
     const [, name, colon, operator, operand = ''] = BRACED.exec(inner) ?? [];
-    if (!name) return node.fail(MALFORMED);
+    if (!name) {
+      const target = fromNomad(`\${${inner}}`);
+      return node.fail(target ? `\${${inner}} is Nomad's spelling; write ${target}, with no braces` : MALFORMED);
+    }
     if (!operator) return variable(name);
     const present = colon ? Boolean(lookup(name)) : lookup(name) !== undefined;
     if (operator === '+') return present ? expand(operand, depth + 1) : '';

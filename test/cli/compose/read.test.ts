@@ -72,6 +72,9 @@ describe('variables', () => {
       'compose.yaml:4:11: services.web.user: the variable WHO needs a value: say who',
     );
     expect(await refusal(web('user: ${WHO'))).toContain('malformed variable');
+    expect(await refusal(web('deploy: {placement: {constraints: ["${meta.rack} == a"]}}'))).toContain(
+      "${meta.rack} is Nomad's spelling; write node.labels.rack",
+    );
   });
 
   test('the shell beats .env, and --env-file replaces it', async () => {
