@@ -77,6 +77,8 @@ export interface EngineFacts {
   labels: Record<string, string>;
   plugins?: { volume: string[]; network: string[]; log: string[] };
   runtimes?: string[];
+  /** The engine's `node-generic-resources` by kind, each as a count or as a list of ids. */
+  genericResources?: Record<string, number | string[]>;
   insecureRegistries?: string[];
   mirrors?: string[];
   lans?: LanNetwork[];

@@ -3,7 +3,7 @@ import type Docker from 'dockerode';
 import { LAN_DRIVERS, type LanAddress, type LanNetwork } from '../../shared/model/network.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { overlaps } from '../../shared/util/ip.ts';
-import { DockerClient, type PluginInfo } from './client.ts';
+import { DockerClient, type EngineInfo, type PluginInfo } from './client.ts';
 import type { EngineFacts, Owner } from './engine.ts';
 import { ApiError } from './errors.ts';
 import { identityOf } from './labels.ts';
@@ -24,6 +24,16 @@ async function enabledPlugins(api: DockerClient): Promise<PluginInfo[]> {
 /** A mirror's URL may hold a user and password, which must not reach the manager. */
 function withoutLogin(url: string): string {
   return url.replace(/\/\/[^/]*@/, '//');
+}
+
+function genericResourcesOf({ GenericResources }: EngineInfo): Record<string, number | string[]> {
+  const counts = new Map<string, number>();
+  const ids = new Map<string, string[]>();
+  for (const { DiscreteResourceSpec: counted, NamedResourceSpec: named } of GenericResources ?? []) {
+    if (counted) counts.set(counted.Kind, counted.Value ?? 0);
+    if (named) ids.set(named.Kind, [...(ids.get(named.Kind) ?? []), named.Value]);
+  }
+  return Object.fromEntries<number | string[]>([...counts, ...ids]);
 }
 
 /** Gives the engine's facts, and the time on its clock. */
@@ -53,6 +63,7 @@ export async function describe(
       log: plugins('log', info.Plugins?.Log),
     },
     runtimes: Object.keys(info.Runtimes ?? {}),
+    genericResources: genericResourcesOf(info),
     insecureRegistries: [...insecure.map(([name]) => name), ...(registries?.InsecureRegistryCIDRs ?? [])],
     mirrors: (registries?.Mirrors ?? []).map(withoutLogin),
     lans: await lansOf(api, info.DefaultAddressPools ?? [], owner),

@@ -1,12 +1,13 @@
 // The part of the fingerprint that describes the Docker engine.
 import type { Fingerprint } from '../../shared/model/node.ts';
 import type { EngineFacts, EngineStatus } from '../docker/engine.ts';
+import { genericFacts } from './generic-resources.ts';
 import { knownFacts, numbersOf, sortedSet, truncate } from './probe.ts';
 import { platformOf } from './system.ts';
 
 /** The platform is unknown too until the engine answers, because a 64-bit kernel may run a 32-bit engine. */
 export const ENGINE_NOT_SEEN: Fingerprint = {
-  unknown: ['attributes.engine.', 'drivers', 'engineLabels', 'platform', 'plugins'],
+  unknown: ['attributes.engine.', 'drivers', 'engineLabels', 'genericResources', 'platform', 'plugins'],
 };
 
 function names(all: string[] = []): string[] {
@@ -25,6 +26,7 @@ function seen(facts: EngineFacts): Fingerprint {
     ),
     plugins: { volume: names(plugins?.volume), network: names(plugins?.network), log: names(plugins?.log) },
     ...(lans && { lans }),
+    ...(facts.genericResources && genericFacts(facts.genericResources)),
   };
 }
 

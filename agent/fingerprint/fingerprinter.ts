@@ -5,6 +5,7 @@ import { messageOf } from '../../shared/util/errors.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
 import type { EngineStatus } from '../docker/engine.ts';
 import { ENGINE_NOT_SEEN, engineFingerprint } from './engine.ts';
+import { mergeGenericFacts } from './generic-resources.ts';
 import { type Probe, sortedSet } from './probe.ts';
 
 export const PROBE_TIMEOUT_MS = 10_000;
@@ -71,7 +72,9 @@ export class Fingerprinter {
     // The engine's platform decides which images run: Raspberry Pi OS has a 32-bit engine on a 64-bit kernel. If the
     // two agree, the host's is used, because only the host knows the CPU variant.
     const platform = host?.os === engine?.os && host?.arch === engine?.arch ? host : engine;
-    return { ...merge([...found, this.engine]), platform };
+    // A generic resource in the config file overrides the engine's of the same kind.
+    const generic = mergeGenericFacts([this.engine, ...found]);
+    return { ...merge([...found, this.engine]), namedResources: undefined, ...generic, platform };
   }
 
   /** Runs the probes, and resolves when each has answered, failed or timed out. */

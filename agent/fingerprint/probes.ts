@@ -5,6 +5,7 @@ import { HostFiles } from '../util/host-files.ts';
 import { devicePathsProbe } from './device-paths.ts';
 import { declaredDevicesProbe, renderNodesProbe, serialProbe } from './devices.ts';
 import { PROBE_TIMEOUT_MS } from './fingerprinter.ts';
+import { genericFacts } from './generic-resources.ts';
 import { hostVolumesProbe } from './host-volumes.ts';
 import { bridgeProbe, cniProbe } from './networks.ts';
 import { NvidiaProbe } from './nvidia/probe.ts';
@@ -55,7 +56,7 @@ export function hostProbes(host: Host, config: () => AgentConfig): Record<string
     'host-volumes': hostVolumesProbe(files, () => config().host_volumes),
     'generic-resources': {
       covers: ['genericResources'],
-      find: async () => ({ genericResources: config().generic_resources ?? {} }),
+      find: async () => genericFacts(config().generic_resources ?? {}),
     },
   };
 }

@@ -47,6 +47,7 @@ function offerRows(facts: Fingerprint): Cell[][] {
   const volumes = each(facts.hostVolumes, (name, { path, readOnly }) =>
     noted(`${name}=${path}`, readOnly && 'read-only'),
   );
+  const ids = Object.entries(facts.namedResources ?? {}).map(([kind, all]) => [kind, all.join(',')]);
   const csi = each(facts.csi, (name, { healthy, maxVolumes }) =>
     noted(name, !healthy && 'unhealthy', !!maxVolumes && `up to ${plural(maxVolumes, 'volume')}`),
   );
@@ -54,7 +55,7 @@ function offerRows(facts: Fingerprint): Cell[][] {
     ['Platform', facts.platform && formatPlatform(facts.platform)],
     ['CPUs for tasks', facts.cpus],
     ['Memory for tasks', facts.memoryBytes && formatBytes(facts.memoryBytes)],
-    ['Generic resources', pairs(facts.genericResources).join(', ')],
+    ['Generic resources', pairs({ ...facts.genericResources, ...Object.fromEntries(ids) }).join(', ')],
     ['Engine', engineText(facts)],
     ...listed('Engine labels', pairs(facts.engineLabels)),
     ['Drivers', drivers.join(', ')],

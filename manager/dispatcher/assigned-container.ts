@@ -6,11 +6,11 @@ import { grantedPorts } from '../core/state/ports.ts';
 import type { DeviceGrant, Task } from '../core/state/records.ts';
 import { withTemplatesExpanded } from './templates.ts';
 
-/** The environment variables that tell a task of its generic resources, named as in Swarm. */
-function genericVariables({ reservations }: ContainerSpec): [string, string][] {
+/** The environment variables that tell a task of its generic resources, as in Swarm: the ids, or else the count. */
+function genericVariables({ reservations }: ContainerSpec, granted: DeviceGrant[]): [string, string][] {
   return Object.entries(reservations?.generic ?? {}).map(([kind, count]) => [
     `DOCKER_RESOURCE_${kind.toUpperCase()}`,
-    String(count),
+    granted.flatMap(({ resource }) => (resource?.kind === kind ? resource.id : [])).join(',') || String(count),
   ]);
 }
 
@@ -20,7 +20,7 @@ function gpusOf({ deviceRequests = [] }: ContainerSpec, granted: DeviceGrant[]):
   const requests = deviceRequests.filter((_request, index) => gpus.some(({ request }) => request === index));
   const options = Object.fromEntries(requests.flatMap((request) => Object.entries(request.options ?? {})));
   return {
-    ids: gpus.map(({ id }) => id),
+    ids: [...new Set(gpus.map(({ id }) => id))],
     capabilities: [...new Set(['gpu', ...requests.flatMap(({ capabilities = [] }) => capabilities)])],
     options: Object.keys(options).length > 0 ? options : undefined,
   };
@@ -36,10 +36,11 @@ export function assignedContainer(task: Task): Pick<Assignment, 'container' | 'g
   const image = imageReferenceOf(spec);
   if (!grants && !container.reservations?.generic) return { container: { ...container, image } };
   const { deviceRequests: _, devices = [], mounts, environment, ...rest } = container;
-  const requested = (grants?.devices ?? []).filter(({ request }) => request !== undefined);
-  const paths = new Set(requested.flatMap((grant) => grant.paths ?? []));
+  const granted = grants?.devices ?? [];
+  const requested = granted.filter(({ request }) => request !== undefined);
+  const paths = new Set(granted.flatMap((grant) => grant.paths ?? []));
   const allDevices = [...devices, ...[...paths].map((source) => ({ source }))];
-  const variables = genericVariables(container);
+  const variables = genericVariables(container, granted);
   if (requested.length > 0) variables.push(['BERTH_DEVICES', requested.map(({ id }) => id).join(',')]);
   const resolve = (mount: Mount): Mount =>
     mount.type === 'host-volume'
@@ -54,6 +55,6 @@ export function assignedContainer(task: Task): Pick<Assignment, 'container' | 'g
       devices: allDevices.length > 0 ? allDevices : undefined,
       environment: { ...environment, ...Object.fromEntries(variables) },
     },
-    gpus: gpusOf(container, requested),
+    gpus: gpusOf(container, granted),
   };
 }

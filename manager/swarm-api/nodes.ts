@@ -33,10 +33,15 @@ function managerStatusOf({ managers, hostname }: ClusterSnapshot, node: Node): o
   };
 }
 
-export function genericResourcesOf(counts: Record<string, number> = {}): object[] | undefined {
-  const all = Object.entries(counts).map(([Kind, count]) => ({
-    DiscreteResourceSpec: { Kind, Value: int64(count) },
-  }));
+export function genericResourcesOf(
+  counts?: Record<string, number>,
+  ids?: Record<string, string[]>,
+): object[] | undefined {
+  const all = Object.entries({ ...counts, ...ids }).flatMap(([Kind, amount]): object[] =>
+    typeof amount === 'number'
+      ? [{ DiscreteResourceSpec: { Kind, Value: int64(amount) } }]
+      : amount.map((Value) => ({ NamedResourceSpec: { Kind, Value } })),
+  );
   return all.length > 0 ? all : undefined;
 }
 
@@ -46,6 +51,7 @@ function present(cluster: ClusterSnapshot, node: Node): object {
     cpus,
     memoryBytes = 0,
     genericResources,
+    namedResources,
     attributes,
     engineLabels = {},
     plugins,
@@ -64,7 +70,7 @@ function present(cluster: ClusterSnapshot, node: Node): object {
       Resources: {
         NanoCPUs: nanos(cpus, 1e9),
         MemoryBytes: int64(memoryBytes),
-        GenericResources: genericResourcesOf(genericResources),
+        GenericResources: genericResourcesOf(genericResources, namedResources),
       },
       Engine: {
         EngineVersion: attributes?.['engine.version'],

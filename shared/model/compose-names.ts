@@ -61,6 +61,7 @@ const NAMES: Record<string, string> = {
   snapshot: 'x-berth.snapshot',
   'snapshot.maxFolderBytes': 'x-berth.snapshot.max_folder_size',
   standby: 'x-berth.standby',
+  'placement.allowsAmdGpus': 'GPUs of any driver',
   'placement.multiWriter': 'mounts with multi_writer',
   'placement.stickyMounts': 'sticky',
   'placement.looseVolumes': 'volumes that are not sticky',

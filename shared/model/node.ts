@@ -45,6 +45,8 @@ export const Fingerprint = z.object({
     })
     .optional(),
   genericResources: z.record(Fact, z.number().nonnegative()).optional(),
+  /** The ids of those generic resources that have ids, by kind. Agents before 0.11.0 leave it out. */
+  namedResources: z.record(Fact, Names).optional(),
   /** `docker`, and each OCI runtime. */
   drivers: z.record(Fact, z.object({ detected: z.boolean(), healthy: z.boolean() })).optional(),
   /** `bridge` and `cni/NAME`. */

@@ -33,6 +33,11 @@ export const Placement = z.object({
   stickyMounts: z.record(z.string(), z.boolean()).optional(),
   /** The targets of the mounts that several containers of one program may write to at once. */
   multiWriter: z.array(z.string()).optional(),
+  /**
+   * The service's Compose GPU requests name no driver. Their name is `nvidia/gpu` all the same, but AMD's GPUs serve
+   * them where Docker would use those.
+   */
+  allowsAmdGpus: z.literal(true).optional(),
   /** When a node loses capacity, the task with the lowest priority is evicted first. Left out: `DEFAULT_PRIORITY`. */
   priority: z.int().optional(),
   /** What becomes of a task whose node is lost. Left out: `wait` for the one writer of shared storage, else `replace`. */

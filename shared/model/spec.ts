@@ -45,6 +45,11 @@ export const DeviceRequest = z.object({
   options: Text.optional(),
 });
 
+/** Whether a request is Compose's for NVIDIA's GPUs, or for GPUs with no `driver`. */
+export function isComposeGpuRequest({ name, shared }: DeviceRequest): boolean {
+  return shared === true && name === 'nvidia/gpu';
+}
+
 export const RestartPolicy = z.object({
   condition: z.enum(['any', 'on-failure', 'none']),
   /** Restarts before the task fails for good. */

@@ -40,7 +40,7 @@ test('a declared device, a host volume and a generic resource reach the containe
   const config = join(cluster.dir, 'agent.json');
   const offered = {
     host_volumes: { media: { path: '/srv/hw/media', read_only: true } },
-    generic_resources: { licence: 2 },
+    generic_resources: { licence: ['first', 'second'] },
   };
   const devices = [{ vendor: 'acme', type: 'tpu', id: 'tpu0', paths: ['/srv/hw/zero'] }];
   writeFileSync(config, JSON.stringify({ ...offered, devices }));
@@ -61,8 +61,8 @@ test('a declared device, a host volume and a generic resource reach the containe
   const plan = await cluster.json('plan', '-f', cluster.composeFile('demo', file), 'demo');
   expect(plan.services).toMatchObject([{ action: 'create', placed: { n2: 1 }, pending: 0 }]);
   const [task] = await cluster.deploy('demo', file);
-  expect(task).toMatchObject({ node: 'n2', devices: ['tpu0'] });
-  expect(await cluster.berth('logs', 'demo_infer')).toContain('film 3 1 tpu0');
+  expect(task).toMatchObject({ node: 'n2', devices: ['licence=first', 'tpu0'] });
+  expect(await cluster.berth('logs', 'demo_infer')).toContain('film 3 first tpu0');
   expect((await inspect(task)).Mounts).toContainEqual(expect.objectContaining({ Source: '/srv/hw/media', RW: false }));
 
   const second = await cluster.run(['scale', 'demo_infer=2']);

@@ -1,5 +1,10 @@
 import { parseDeviceConstraint } from '../../../shared/constraints/index.ts';
-import { type ContainerSpec, type DeviceMapping, DeviceRequest } from '../../../shared/model/spec.ts';
+import {
+  type ContainerSpec,
+  type DeviceMapping,
+  DeviceRequest,
+  isComposeGpuRequest,
+} from '../../../shared/model/spec.ts';
 import { canonicalJson } from '../../../shared/util/canonical.ts';
 import { cleanPath } from '../schema/mounts.ts';
 import { compareText } from '../tree.ts';
@@ -93,7 +98,9 @@ function cdiDevices(item: Field): DeviceMapping[] {
 
 /** For `reservations.devices`, and for `gpus`, which implies a capability. */
 export function composeRequests(implied: string[]): Row {
-  return (field, { container }) => {
+  return (field, { container, spec }) => {
+    const { placement } = spec.task;
+    let allowsAmd = placement.allowsAmdGpus || !container.deviceRequests?.some(isComposeGpuRequest);
     const mappings: DeviceMapping[][] = [];
     const requests: DeviceRequest[] = [];
     for (const item of field.items) {
@@ -104,10 +111,16 @@ export function composeRequests(implied: string[]): Row {
         continue;
       }
       const request = { ...kindOf(item, driver, capabilities), ...amountOf(item), shared: true };
-      if (request.count !== 0) requests.push(item.check(DeviceRequest, request));
+      if (request.count === 0) continue;
+      requests.push(item.check(DeviceRequest, request));
+      // Ids, options and the other capabilities mean something only to NVIDIA's driver.
+      const isPlain = !driver && !request.ids && !request.options && request.capabilities?.join() === 'gpu';
+      if (isComposeGpuRequest(request) && !isPlain) allowsAmd = false;
     }
     addDevices(container, mappings.flat());
     addRequests(container, requests);
+    if (allowsAmd && container.deviceRequests?.some(isComposeGpuRequest)) placement.allowsAmdGpus = true;
+    else delete placement.allowsAmdGpus;
   };
 }
 

@@ -1,6 +1,6 @@
 import { parseDeviceConstraint } from '../../../shared/constraints/index.ts';
-import type { Device } from '../../../shared/model/node.ts';
-import type { DeviceRequest } from '../../../shared/model/spec.ts';
+import type { Device, Fingerprint } from '../../../shared/model/node.ts';
+import { type DeviceRequest, isComposeGpuRequest, type TaskSpec } from '../../../shared/model/spec.ts';
 import { parseBytes } from '../../../shared/util/quantity.ts';
 import { type Claims, deviceClaims } from '../state/claims.ts';
 
@@ -50,6 +50,30 @@ export function parseRequest(request: DeviceRequest, index: number): ParsedReque
       return memoryOf(device) === undefined ? 'reports no memory to share' : `has only ${device.attributes?.memory}`;
     },
   };
+}
+
+/** A spec's device requests, as they are read on each kind of node. */
+export interface SpecRequests {
+  plain: ParsedRequest[];
+  /** With `amd/gpu` in place of each request for GPUs that names no driver. It is `plain` if there is none. */
+  forAmd: ParsedRequest[];
+}
+
+export function requestsOf({ container: { deviceRequests = [] }, placement }: TaskSpec): SpecRequests {
+  const plain = deviceRequests.map(parseRequest);
+  const forAmd = (request: DeviceRequest, index: number): ParsedRequest =>
+    parseRequest(isComposeGpuRequest(request) ? { ...request, name: 'amd/gpu' } : request, index);
+  return { plain, forAmd: placement.allowsAmdGpus ? deviceRequests.map(forAmd) : plain };
+}
+
+/** Like Docker, this serves a request that names no driver with AMD's GPUs only on a node with AMD's runtime and no NVIDIA. */
+export function requestsOn({ plain, forAmd }: SpecRequests, { drivers, devices = [] }: Fingerprint): ParsedRequest[] {
+  return drivers?.amd && !devices.some(({ vendor }) => vendor === 'nvidia') ? forAmd : plain;
+}
+
+/** Such a GPU is handed over by its id. One that the config file declares with paths is handed over by those. */
+export function isNvidiaGpu({ vendor, paths }: Device): boolean {
+  return vendor === 'nvidia' && !paths;
 }
 
 export function suits(parsed: ParsedRequest, device: Device): boolean {
@@ -118,4 +142,20 @@ export function matchDevices(requests: ParsedRequest[], devices: Device[], taken
     const parsed = matched.get(device)?.parsed;
     return parsed ? [{ parsed, device }] : [];
   });
+}
+
+/**
+ * For a spec that takes a GPU of any vendor, scores a node by the worst GPU that a task would get there. Lower is
+ * better. A request with no driver prefers NVIDIA's, since most images that ask for a GPU need CUDA.
+ */
+export function gpuRanker(spec: TaskSpec): ((fingerprint: Fingerprint, taken: Claims) => number) | undefined {
+  const isForAnyGpu = ({ name }: DeviceRequest): boolean => name.toLowerCase() === 'gpu';
+  if (!spec.placement.allowsAmdGpus && !spec.container.deviceRequests?.some(isForAnyGpu)) return undefined;
+  const requests = requestsOf(spec);
+  return (fingerprint, taken) => {
+    const own = requestsOn(requests, fingerprint);
+    const matches = matchDevices(own, fingerprint.devices ?? [], taken) ?? [];
+    const ranks = matches.flatMap(({ parsed, device }) => (isForAnyGpu(parsed.request) ? rankOf(device) : []));
+    return Math.max(own === requests.plain ? 0 : 1, ...ranks);
+  };
 }

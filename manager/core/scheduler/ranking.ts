@@ -2,6 +2,7 @@ import { wantsAddress } from '../network/attachments.ts';
 import { hashOf, mix } from '../state/random.ts';
 import type { Node, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { gpuRanker } from './device-matching.ts';
 import type { Eligibility } from './eligibility.ts';
 import { type Reservation, reservationsOf } from './filters/resources.ts';
 import { Heap, LazyHeap } from './heap.ts';
@@ -21,6 +22,8 @@ interface Rank {
 
 interface NodeEntry extends Rank {
   number: number;
+  /** How poor a GPU the task would get there. It comes right after `offNetwork`. */
+  gpuRank: number;
   /** The share of the node that would be reserved with one more task. */
   fullness: number;
 }
@@ -33,12 +36,24 @@ interface DomainEntry extends Rank {
 
 type Entries = LazyHeap<NodeEntry> | Heap<DomainEntry>;
 
-const blankEntry = (): NodeEntry => ({ number: 0, offNetwork: 0, replicas: 0, tasks: 0, fullness: 0, tieBreak: 0 });
+const blankEntry = (): NodeEntry => ({
+  number: 0,
+  offNetwork: 0,
+  gpuRank: 0,
+  replicas: 0,
+  tasks: 0,
+  fullness: 0,
+  tieBreak: 0,
+});
 
 const bySpread = (a: Rank, b: Rank): number =>
   a.offNetwork - b.offNetwork || a.replicas - b.replicas || a.tasks - b.tasks || a.tieBreak - b.tieBreak;
 const byBinpack = (a: NodeEntry, b: NodeEntry): number =>
   a.offNetwork - b.offNetwork || b.fullness - a.fullness || b.tasks - a.tasks || a.tieBreak - b.tieBreak;
+const withGpusFirst =
+  (compare: (a: NodeEntry, b: NodeEntry) => number) =>
+  (a: NodeEntry, b: NodeEntry): number =>
+    a.offNetwork - b.offNetwork || a.gpuRank - b.gpuRank || compare(a, b);
 
 /**
  * Hands out nodes in the order in which a spec's tasks should take them: evenly over each placement preference in turn,
@@ -53,13 +68,14 @@ export class Ranking {
   private readonly seed: number;
   private readonly isNetworked: boolean;
   private readonly reservations: Reservation[];
+  private readonly rankGpus: ReturnType<typeof gpuRanker>;
   private readonly candidates: Set<number> | undefined;
   /** How many tasks of the service each node has, by node number. */
   private readonly replicas: Uint32Array;
   private readonly heap: Entries;
 
-  /** Ranks `candidates`, or all ready nodes if none are given. */
-  constructor(state: State, spec: Spec, candidates?: Node[]) {
+  /** Ranks `candidates`, or all ready nodes if none are given. `companions` are specs that go on the same node. */
+  constructor(state: State, spec: Spec, candidates?: Node[], companions: Spec[] = []) {
     const { spreadOver = [], strategy } = spec.placement;
     this.state = state;
     this.spec = spec;
@@ -68,6 +84,7 @@ export class Ranking {
     this.seed = hashOf(`${state.cluster.id} ${spec.service}`);
     this.isNetworked = wantsAddress(state, spec);
     this.reservations = strategy === 'binpack' ? reservationsOf(spec) : [];
+    this.rankGpus = gpuRanker(spec) ?? companions.map(gpuRanker).find(Boolean);
     this.candidates = candidates && new Set(candidates.map(({ id }) => state.nodeIndex.numberOf(id)));
     this.replicas = new Uint32Array(state.nodeIndex.nodes.length);
     state.nodeIndex.replicasOf(spec.service).forEach((count, number) => {
@@ -90,6 +107,12 @@ export class Ranking {
 
   private takeFrom(heap: Entries, accepts: (node: Node) => boolean): Node | undefined {
     for (let best = heap.top; best; best = heap.top) {
+      // The task that was last placed there may have taken the node's best GPU.
+      if (!('domain' in best) && best.gpuRank !== this.gpuRankOf(best.number)) {
+        best.gpuRank = this.gpuRankOf(best.number);
+        heap.resortTop();
+        continue;
+      }
       const node = 'domain' in best ? this.takeWithin(best, accepts) : this.ask(best.number, accepts);
       if (node) {
         best.replicas++;
@@ -141,7 +164,8 @@ export class Ranking {
 
   /** Finds the best node in one pass that reuses its entries. The entries of the other nodes are built on demand. */
   private heapOfNodes(numbers: number[]): Entries {
-    const compare = this.spec.placement.strategy === 'binpack' ? byBinpack : bySpread;
+    const byStrategy = this.spec.placement.strategy === 'binpack' ? byBinpack : bySpread;
+    const compare = this.rankGpus ? withGpusFirst(byStrategy) : byStrategy;
     const next = blankEntry();
     let first: NodeEntry | undefined;
     for (const number of numbers) {
@@ -165,11 +189,18 @@ export class Ranking {
     const { nodeIndex } = this.state;
     entry.number = number;
     entry.offNetwork = this.isNetworked && !topology.joined[number] ? 1 : 0;
+    entry.gpuRank = this.gpuRankOf(number);
     entry.replicas = this.replicas[number] as number;
     entry.tasks = nodeIndex.loads[number] as number;
     entry.fullness = this.reservations.length > 0 ? this.fullnessOf(nodeIndex.nodes[number] as Node) : 0;
     entry.tieBreak = mix(this.seed ^ (topology.hashes[number] as number));
     return entry;
+  }
+
+  private gpuRankOf(number: number): number {
+    if (!this.rankGpus) return 0;
+    const { id, fingerprint } = this.state.nodeIndex.nodes[number] as Node;
+    return this.rankGpus(fingerprint, this.state.ledger.on(id));
   }
 
   private fullnessOf({ id, fingerprint }: Node): number {

@@ -110,12 +110,12 @@ function computeClaims(spec: Spec, grants: Grants | undefined): Claims {
     claims.set(csiClaims(mount).users, 1);
     if (!mount.readOnly) claims.set(csiClaims(mount).writers, 1);
   }
-  for (const { id, request: index = -1 } of grants?.devices ?? []) {
+  for (const { id, request: index = -1, resource } of grants?.devices ?? []) {
     const request = container.deviceRequests?.[index];
     const { users, exclusive, bytes } = deviceClaims(id);
     claims.set(users, 1);
     if (request?.memoryBytes !== undefined) addClaim(claims, bytes, request.memoryBytes);
-    else if (request && !request.shared) claims.set(exclusive, 1);
+    else if (resource || (request && !request.shared)) claims.set(exclusive, 1);
   }
   const unbound = container.ports?.map((port) => isInternalOnly({ spec, grants }) || isRouted({ spec, grants }, port));
   for (const [index, port] of grantedPorts(spec, grants).entries()) {

@@ -215,6 +215,8 @@ export interface DeviceGrant {
   id: string;
   /** The index of the device request that this answers. Unset if the spec names the device's path. */
   request?: number;
+  /** Set in place of `request` for a generic resource that has an id. */
+  resource?: { kind: string; id: string };
   /** The device's paths when it was granted. They are copied here because an assignment must never change. */
   paths?: string[];
   isNvidiaGpu?: boolean;

@@ -12,7 +12,7 @@ host_volumes:
     path: /mnt/media
     read_only: "true"
   music: {<<: *shared, path: /mnt/music}
-generic_resources: {ssd: "3.0"}
+generic_resources: {ssd: "3.0", fpga: [a, 010]}
 devices:
   - {vendor: coral, type: tpu, id: 0, paths: [/dev/apex_0], attributes: {tops: 4}}
 reserved: {memory: 1.5 GiB, cpus: 5e-1}
@@ -33,7 +33,7 @@ test.each([
     datacenter: '1',
     labels: { rack: '010', version: '1.10', ssd: 'yes', bare: '' },
     host_volumes: { media: { path: '/mnt/media', read_only: true }, music: { path: '/mnt/music', read_only: true } },
-    generic_resources: { ssd: 3 },
+    generic_resources: { ssd: 3, fpga: ['a', '010'] },
     devices: [{ vendor: 'coral', type: 'tpu', id: '0', paths: ['/dev/apex_0'], attributes: { tops: '4' } }],
     reserved: { memory: 1.5 * 1024 ** 3, cpus: 0.5 },
     cni: { bin_dirs: ['/opt/bin'] },
@@ -59,6 +59,8 @@ test.each(
     ['devices:\n- {vendor: a, type: b, id: c}\n- {vendor: a, type: b, id: c}', ':3:24: devices[1].id: another device'],
     ['labels:\n  a b: c', ':2:3: labels.a b: a label key is up to 200'],
     ['labels: [a=b]', ':1:1: labels: expected a mapping of KEY: VALUE'],
+    ['generic_resources: {fpga: [a, a]}', ':1:31: generic_resources.fpga[1]: this id is listed twice'],
+    ['generic_resources: {fpga: ["a,b"]}', 'an id has no comma'],
     ['generic_resources: {ssd: -1}', ':1:21: generic_resources.ssd: expected a whole number'],
     ['reserved: {memory: 512}', ':1:12: reserved.memory: expected a size with its unit'],
     ['class: a\nclass: b', ':2:1: the key "class" is already set above'],

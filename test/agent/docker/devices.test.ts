@@ -13,6 +13,11 @@ const ANSWERS = {
   info: {
     SystemTime: '2001-09-09T01:46:40Z',
     Plugins: { Volume: ['local'] },
+    GenericResources: [
+      { NamedResourceSpec: { Kind: 'fpga', Value: 'a' } },
+      { NamedResourceSpec: { Kind: 'fpga', Value: 'b' } },
+      { DiscreteResourceSpec: { Kind: 'ssd', Value: 3 } },
+    ],
     RegistryConfig: { Mirrors: ['https://me:secret@mirror.test/'] },
   },
   plugins: [plugin('nfs:latest', true, 'docker.volumedriver/1.0'), plugin('off:latest', false, 'docker.logdriver/1.0')],
@@ -78,6 +83,10 @@ test("an enabled plugin counts before its first use, and a mirror's login is not
     plugins: { volume: ['local', 'nfs:latest'], network: [], log: [] },
     mirrors: ['https://mirror.test/'],
   });
+});
+
+test("the engine's generic resources are counts or ids", async () => {
+  expect((await connect()).session.facts.genericResources).toEqual({ fpga: ['a', 'b'], ssd: 3 });
 });
 
 test("a Jetson's GPU is asked for by its index", async () => {

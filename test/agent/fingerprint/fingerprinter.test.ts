@@ -93,7 +93,7 @@ test("the engine's facts are unknown until it is seen, and then outlast an outag
   fingerprinter.noteEngine({ reachable: false, error: 'gone' });
   expect(fingerprinter.current()).toMatchObject({
     drivers: { docker: { detected: false, healthy: false } },
-    unknown: ['attributes.engine.', 'drivers', 'engineLabels', 'platform', 'plugins'],
+    unknown: ['attributes.engine.', 'drivers', 'engineLabels', 'genericResources', 'platform', 'plugins'],
   });
   const plugins = { volume: ['local'], network: ['host', 'bridge'], log: [] };
   fingerprinter.noteEngine({ reachable: true, facts: { ...ENGINE, plugins, runtimes: ['runsc'], mirrors: ['m'] } });
@@ -105,6 +105,17 @@ test("the engine's facts are unknown until it is seen, and then outlast an outag
     plugins: { network: ['bridge', 'host'] },
     unknown: undefined,
   });
+});
+
+test("the engine's generic resources count too, unless the config file has their kind", async () => {
+  const config = { generic_resources: { ssd: ['x', 'y'], fpga: 1 } };
+  const { fingerprinter } = watch({ generic: hostProbes(thisHost(), () => config)['generic-resources'] });
+  await fingerprinter.probe();
+  const genericResources = { ssd: 5, fpga: ['a', 'b'], tape: ['t', 't'], licence: 3 };
+  fingerprinter.noteEngine({ reachable: true, facts: { ...ENGINE, genericResources } });
+  const found = fingerprinter.current();
+  expect(found.genericResources).toEqual({ ssd: 2, fpga: 1, tape: 1, licence: 3 });
+  expect(found.namedResources).toEqual({ ssd: ['x', 'y'], tape: ['t'] });
 });
 
 test.each([

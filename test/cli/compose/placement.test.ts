@@ -95,6 +95,19 @@ test.each([
   expect(container).toEqual({ image: 'app', ...fields });
 });
 
+test.each([
+  ['gpus: all', true],
+  [`gpus: all\n${reserve('devices: [{count: 1, capabilities: [gpu]}]')}`, true],
+  ['gpus: [{driver: nvidia}]', undefined],
+  ['gpus: [{device_ids: ["0"]}]', undefined],
+  ['gpus: [{capabilities: [compute]}]', undefined],
+  [`gpus: all\n${reserve('devices: [{driver: nvidia, capabilities: [gpu]}]')}`, undefined],
+  [`gpus: [{driver: nvidia}]\n${reserve('devices: [{capabilities: [gpu]}]')}`, undefined],
+  [reserve('devices: [{capabilities: [tpu]}]'), undefined],
+])("%j allows AMD's GPUs: %s", async (lines, allows) => {
+  expect((await taskOf(lines)).placement.allowsAmdGpus).toBe(allows);
+});
+
 test('host volumes, CSI volumes and network drivers reach the spec', async () => {
   const { container } = await taskOf(
     'volumes: ["a:/a:ro", b:/b]\nnetworks: [lan]',

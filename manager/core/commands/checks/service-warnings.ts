@@ -48,7 +48,7 @@ function serviceWarnings(state: State, service: ServiceSpec): string[] {
   const { name, task } = service;
   const { container } = task;
   const warnings = [...engineWarnings(state, name, container), ...socketWarnings(service)];
-  if (container.runtime === 'nvidia' && !container.deviceRequests) {
+  if (container.runtime === 'nvidia' && !container.deviceRequests && !container.reservations?.generic) {
     warnings.push(
       `service ${name}: it asks for no GPU, so any that runtime: nvidia shows it may be held by another task`,
     );

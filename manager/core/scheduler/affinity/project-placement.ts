@@ -135,7 +135,9 @@ export class ProjectPlacement {
   /** Up to `count` accepted nodes: first those with most of the components' data, then in the scheduler's ranking. */
   private ranked(components: Component[], accepts: (node: Node) => boolean, count: number): Node[] {
     const { state } = this;
-    const spec = components[0]?.memberSlots[0]?.service.spec;
+    const [spec, ...companions] = components.flatMap(({ memberSlots }) =>
+      memberSlots.map(({ service }) => service.spec),
+    );
     if (!spec) return [];
     const scores = new Map<string, number>();
     for (const [id, score] of components.flatMap((each) => [...each.scores]))
@@ -144,7 +146,7 @@ export class ProjectPlacement {
     for (const score of distinctScores(scores)) {
       const nodes =
         scores.size > 0 ? [...state.nodes.values()].filter(({ id }) => (scores.get(id) ?? 0) === score) : undefined;
-      const ranking = new Ranking(state, spec, nodes);
+      const ranking = new Ranking(state, spec, nodes, companions);
       while (found.length < count) {
         const node = ranking.take((each) => !found.includes(each) && accepts(each));
         if (!node) break;

@@ -7,13 +7,17 @@ import type { State } from '../../state/state.ts';
 import {
   freeMemoryOf,
   hasRoomFor,
+  isNvidiaGpu,
   type Match,
   matchDevices,
   type ParsedRequest,
-  parseRequest,
+  requestsOf,
+  requestsOn,
+  type SpecRequests,
   suits,
 } from '../device-matching.ts';
 import { holderNames, listed } from '../explanations.ts';
+import { isUnknown } from '../facts.ts';
 import { type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
 
 const NOBODY: Claims = new Map();
@@ -47,25 +51,30 @@ function counted(phrases: string[]): string {
 
 /** The devices that a placed task was granted. `device` is undefined if the node no longer has it. */
 function heldMatches(
-  requests: ParsedRequest[],
+  requests: SpecRequests,
   { node, held }: Offer,
 ): { id: string; parsed: ParsedRequest; device: Device | undefined }[] {
   return (held?.devices ?? []).flatMap(({ id, request = -1 }) => {
-    const parsed = requests[request];
-    return parsed ? [{ id, parsed, device: node.fingerprint.devices?.find((device) => device.id === id) }] : [];
+    const device = node.fingerprint.devices?.find((each) => each.id === id);
+    // Go by the device that it has, because the engine's runtimes are unknown while an agent starts.
+    const parsed = (device?.vendor === 'amd' ? requests.forAmd : requests.plain)[request];
+    return parsed ? [{ id, parsed, device }] : [];
   });
 }
 
 /** Checks that the node has suitable devices at all, whoever uses them. */
-function kindCheck(requests: ParsedRequest[], needs: string): Check {
-  const couldEverMatch = (devices: Device[]): boolean => matchDevices(requests, devices, NOBODY) !== undefined;
+function kindCheck(requests: SpecRequests, needs: string): Check {
+  const couldEverMatch = (fingerprint: Fingerprint): boolean =>
+    matchDevices(requestsOn(requests, fingerprint), knownDevices(fingerprint), NOBODY) !== undefined;
   const lostBy = (offer: Offer): ReturnType<typeof heldMatches> =>
     heldMatches(requests, offer).filter(({ parsed, device }) => !device || !suits(parsed, device));
   return {
     kind: 'eligibility',
     test(offer) {
       const { fingerprint } = offer.node;
-      const passes = offer.held ? lostBy(offer).length === 0 : couldEverMatch(knownDevices(fingerprint));
+      const passes = offer.held ? lostBy(offer).length === 0 : couldEverMatch(fingerprint);
+      if (!passes && !offer.held && requests.forAmd !== requests.plain && isUnknown(fingerprint, 'drivers'))
+        return 'unknown';
       if (passes || !someProbeFailed(fingerprint)) return passes;
       // A failed probe makes the verdict unknown, unless a working probe shows that a granted device no longer suits.
       const known = knownDevices(fingerprint);
@@ -78,7 +87,7 @@ function kindCheck(requests: ParsedRequest[], needs: string): Check {
         return { message: `its device ${lost.id} ${mismatch ?? 'is gone'}` };
       }
       const has = knownDevices(offer.node.fingerprint).map((device) => {
-        const named = requests.filter((parsed) => parsed.isNamed(device));
+        const named = requestsOn(requests, offer.node.fingerprint).filter((parsed) => parsed.isNamed(device));
         const mismatch = device.healthy
           ? named.every((parsed) => parsed.mismatchOf(device)) && named[0]?.mismatchOf(device)
           : 'is unhealthy';
@@ -99,14 +108,14 @@ function kindCheck(requests: ParsedRequest[], needs: string): Check {
   };
 }
 
-function toGrant({ parsed, device: { id, vendor, paths } }: Match): DeviceGrant {
-  return { id, request: parsed.index, paths, isNvidiaGpu: (vendor === 'nvidia' && !paths) || undefined };
+function toGrant({ parsed, device }: Match): DeviceGrant {
+  return { id: device.id, request: parsed.index, paths: device.paths, isNvidiaGpu: isNvidiaGpu(device) || undefined };
 }
 
 /** Checks that enough of the suitable devices are free, and grants them. */
-function roomCheck(requests: ParsedRequest[], needs: string, state: State, kind: Check): Check {
+function roomCheck(requests: SpecRequests, needs: string, state: State, kind: Check): Check {
   const match = ({ node, taken }: Offer): Match[] | undefined =>
-    matchDevices(requests, knownDevices(node.fingerprint), taken);
+    matchDevices(requestsOn(requests, node.fingerprint), knownDevices(node.fingerprint), taken);
   return {
     kind: 'capacity',
     test: (offer) =>
@@ -118,7 +127,7 @@ function roomCheck(requests: ParsedRequest[], needs: string, state: State, kind:
           kind.test(offer) !== true || match(offer) !== undefined,
     explain({ node, taken }) {
       const uses = knownDevices(node.fingerprint)
-        .filter((device) => requests.some((parsed) => suits(parsed, device)))
+        .filter((device) => requestsOn(requests, node.fingerprint).some((parsed) => suits(parsed, device)))
         .map((device) => {
           const { users, exclusive, bytes } = deviceClaims(device.id);
           if (!taken.has(users)) return `${device.model} free`;
@@ -136,9 +145,10 @@ function roomCheck(requests: ParsedRequest[], needs: string, state: State, kind:
 export const devices: Filter = {
   name: 'devices',
   summary: (nodes) => `no matching device on ${nodes}`,
-  checks({ container: { deviceRequests = [] } }, state) {
+  checks(spec, state) {
+    const { deviceRequests = [] } = spec.container;
     if (deviceRequests.length === 0) return [];
-    const requests = deviceRequests.map(parseRequest);
+    const requests = requestsOf(spec);
     const needs = deviceRequests.map(describeRequest).join(' and ');
     const kind = kindCheck(requests, needs);
     return [kind, roomCheck(requests, needs, state, kind)];

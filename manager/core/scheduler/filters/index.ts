@@ -14,6 +14,7 @@ import { engineVersion } from './engine-version.ts';
 import { hostPorts } from './host-ports.ts';
 import { hostVolumes } from './host-volumes.ts';
 import { maxReplicas } from './max-replicas.ts';
+import { namedResources } from './named-resources.ts';
 import { near } from './near.ts';
 import { network } from './network.ts';
 import { platform } from './platform.ts';
@@ -37,6 +38,7 @@ export const FILTERS: readonly Filter[] = [
   engineVersion,
   runtime,
   resources,
+  namedResources,
   plugins,
   constraints,
   platform,

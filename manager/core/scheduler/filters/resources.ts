@@ -1,17 +1,18 @@
-import type { FactPath, Fingerprint } from '../../../../shared/model/node.ts';
+import type { Fingerprint } from '../../../../shared/model/node.ts';
 import { formatBytes, plural } from '../../../../shared/util/quantity.ts';
 import { genericClaim, MEMORY_BYTES, MICRO_CPUS, toMicroCpus } from '../../state/claims.ts';
 import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { holdersOf } from '../explanations.ts';
-import { entryOf, isUnknown } from '../facts.ts';
+import { isUnknown } from '../facts.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';
+import { countOf, isKindUnknown } from '../generic-resources.ts';
 
 /** An amount of CPU, memory or a generic resource that each task of a spec reserves. */
 export interface Reservation {
   claim: string;
-  /** The fingerprint path that reports the node's capacity. */
-  fact: FactPath;
+  /** Whether the probe that reports the node's capacity has failed. */
+  isUnknownOn(fingerprint: Fingerprint): boolean;
   amount: number;
   capacity(fingerprint: Fingerprint): number;
   format(amount: number): string;
@@ -21,14 +22,14 @@ export function reservationsOf({ container: { reservations = {} } }: Spec): Rese
   const all: Reservation[] = [
     {
       claim: MICRO_CPUS,
-      fact: 'cpus',
+      isUnknownOn: (fingerprint) => isUnknown(fingerprint, 'cpus'),
       amount: toMicroCpus(reservations.cpus),
       capacity: ({ cpus }) => toMicroCpus(cpus),
       format: (amount) => plural(amount / 1e6, 'CPU'),
     },
     {
       claim: MEMORY_BYTES,
-      fact: 'memoryBytes',
+      isUnknownOn: (fingerprint) => isUnknown(fingerprint, 'memoryBytes'),
       amount: reservations.memoryBytes ?? 0,
       capacity: ({ memoryBytes = 0 }) => memoryBytes,
       format: formatBytes,
@@ -36,9 +37,9 @@ export function reservationsOf({ container: { reservations = {} } }: Spec): Rese
     ...Object.entries(reservations.generic ?? {}).map(
       ([kind, amount]): Reservation => ({
         claim: genericClaim(kind),
-        fact: 'genericResources',
+        isUnknownOn: (fingerprint) => isKindUnknown(fingerprint, kind),
         amount,
-        capacity: ({ genericResources }) => entryOf(genericResources, kind) ?? 0,
+        capacity: (fingerprint) => countOf(fingerprint, kind),
         format: (count) => `${count} ${kind}`,
       }),
     ),
@@ -46,11 +47,11 @@ export function reservationsOf({ container: { reservations = {} } }: Spec): Rese
   return all.filter(({ amount }) => amount > 0);
 }
 
-function checkOf({ claim, fact, amount, capacity, format }: Reservation, state: State): Check {
+function checkOf({ claim, isUnknownOn, amount, capacity, format }: Reservation, state: State): Check {
   return {
     kind: 'capacity',
     test({ node: { fingerprint }, taken }) {
-      if (isUnknown(fingerprint, fact)) return 'unknown';
+      if (isUnknownOn(fingerprint)) return 'unknown';
       return amount + (taken.get(claim) ?? 0) <= capacity(fingerprint);
     },
     explain({ node, taken }) {

@@ -2,15 +2,17 @@
 // every key comes back the same.
 
 import type { SnapshotConfig, StandbyConfig } from '../../../../shared/model/copies.ts';
+import type { Placement } from '../../../../shared/model/placement.ts';
 import { type Hook, SETTING_ROWS, type Settings } from '../../../../shared/model/settings.ts';
-import type {
-  ContainerSpec,
-  Dependency,
-  DeviceMapping,
-  DeviceRequest,
-  Healthcheck,
-  RestartPolicy,
-  UpdateConfig,
+import {
+  type ContainerSpec,
+  type Dependency,
+  type DeviceMapping,
+  type DeviceRequest,
+  type Healthcheck,
+  isComposeGpuRequest,
+  type RestartPolicy,
+  type UpdateConfig,
 } from '../../../../shared/model/spec.ts';
 import { sameContent } from '../../../../shared/util/canonical.ts';
 import type { Release } from '../../state/records.ts';
@@ -92,10 +94,11 @@ function updateConfigOf(config: UpdateConfig): Part {
   return { parallelism, order, failure_action: failureAction, max_failure_ratio: maxFailureRatio, ...times };
 }
 
-function sharedDeviceOf(file: ComposeDocument, { name, count, ids, capabilities, options }: DeviceRequest): Part {
+function sharedDeviceOf(file: ComposeDocument, request: DeviceRequest, { allowsAmdGpus }: Placement): Part {
+  const { name, count, ids, capabilities, options } = request;
   const [type, driver] = name.split('/').reverse();
   return {
-    driver,
+    driver: allowsAmdGpus && isComposeGpuRequest(request) ? undefined : driver,
     capabilities: capabilities ?? [type],
     device_ids: ids,
     count: ids ? undefined : count,
@@ -103,7 +106,11 @@ function sharedDeviceOf(file: ComposeDocument, { name, count, ids, capabilities,
   };
 }
 
-function resourcesOf(file: ComposeDocument, { limits, reservations, deviceRequests }: ContainerSpec): Part | undefined {
+function resourcesOf(
+  file: ComposeDocument,
+  { limits, reservations, deviceRequests }: ContainerSpec,
+  placement: Placement,
+): Part | undefined {
   const generic = Object.entries(reservations?.generic ?? {}).map(([kind, value]) => ({
     discrete_resource_spec: { kind, value },
   }));
@@ -113,7 +120,9 @@ function resourcesOf(file: ComposeDocument, { limits, reservations, deviceReques
       cpus: reservations?.cpus,
       memory: size(reservations?.memoryBytes),
       generic_resources: listOf(generic),
-      devices: listOf(deviceRequests?.filter(({ shared }) => shared).map((request) => sharedDeviceOf(file, request))),
+      devices: listOf(
+        deviceRequests?.filter(({ shared }) => shared).map((request) => sharedDeviceOf(file, request, placement)),
+      ),
     }),
   });
 }
@@ -261,7 +270,7 @@ export function addService(file: ComposeDocument, release: Release, { stack, pro
       restart_policy: policy,
       update_config: release.updateConfig && updateConfigOf(release.updateConfig),
       rollback_config: release.rollbackConfig && updateConfigOf(release.rollbackConfig),
-      resources: resourcesOf(file, container),
+      resources: resourcesOf(file, container, placement),
       placement: unlessEmpty({
         constraints: placement.constraints,
         preferences: placement.spreadOver?.map((spread) => ({ spread })),
