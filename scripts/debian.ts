@@ -9,12 +9,50 @@ export const DEBIAN_KEYRING = '/usr/share/keyrings/debian-archive-keyring.gpg';
 
 const APT_TIMEOUT_MS = 600_000;
 
-async function mirror(): Promise<string> {
+export async function mirror(): Promise<string> {
   if (process.env.DEBIAN_MIRROR) return process.env.DEBIAN_MIRROR;
   const uris = await output(['apt-get', 'indextargets', '--format', '$(REPO_URI)', 'Origin: Debian', 'Label: Debian']);
   const [first] = uris.split('\n');
   if (first) return first;
   throw new Error("apt knows no Debian mirror: on Debian run apt-get update; elsewhere set DEBIAN_MIRROR to one's URL");
+}
+
+/**
+ * Gives `use` a folder with the .deb files of the packages and of all that they depend on, and then removes it. The
+ * release need not be this machine's, and may name another architecture, as in `trixie:arm64`.
+ */
+export async function withDebs(
+  release: string,
+  packages: string[],
+  use: (debs: string) => Promise<void>,
+): Promise<void> {
+  const [suite, architecture] = release.split(':');
+  const name = `apt-${release.replace(':', '-')}`;
+  await withLock(name, async () => {
+    const state = join(CACHE, name);
+    const debs = join(state, 'scratch');
+    await rm(debs, { recursive: true, force: true });
+    for (const folder of [join(state, 'lists'), debs]) await mkdir(folder, { recursive: true });
+    await writeFile(join(state, 'sources.list'), `deb [signed-by=${DEBIAN_KEYRING}] ${await mirror()} ${suite} main\n`);
+    const settings = [
+      `Dir::Etc::SourceList=${state}/sources.list`,
+      'Dir::Etc::SourceParts=-',
+      `Dir::State::Lists=${state}/lists`,
+      // With nothing installed, apt fetches every dependency.
+      'Dir::State::status=/dev/null',
+      `Dir::Cache=${state}`,
+      `Dir::Cache::Archives=${debs}`,
+      'Acquire::Languages=none',
+      'Acquire::Retries=3',
+      'APT::Sandbox::User=root',
+      ...(architecture ? [`APT::Architecture=${architecture}`, `APT::Architectures=${architecture}`] : []),
+    ].flatMap((setting) => ['-o', setting]);
+    const apt = (...args: string[]) => output(['apt-get', '-qq', ...settings, ...args], { timeoutMs: APT_TIMEOUT_MS });
+    await apt('update', '--error-on=any');
+    await apt('install', '--download-only', '--no-install-recommends', ...packages);
+    await use(debs);
+    await rm(debs, { recursive: true });
+  });
 }
 
 /** Debian packages and all that they depend on, unpacked into a folder. Nothing is installed, and no script of theirs runs. */
@@ -25,40 +63,14 @@ export class UnpackedPackages {
     this.root = root;
   }
 
-  /** Gives `use` the packages of a Debian release, which need not be this machine's, and then removes them. */
-  static async with(
-    release: string,
-    packages: string[],
-    use: (tree: UnpackedPackages) => Promise<void>,
-  ): Promise<void> {
-    await withLock(`apt-${release}`, async () => {
-      const state = join(CACHE, `apt-${release}`);
-      const scratch = join(state, 'scratch');
-      const [debs, root] = [join(scratch, 'debs'), join(scratch, 'root')];
-      await rm(scratch, { recursive: true, force: true });
-      for (const folder of [join(state, 'lists'), debs, root]) await mkdir(folder, { recursive: true });
-      const source = `deb [signed-by=${DEBIAN_KEYRING}] ${await mirror()} ${release} main\n`;
-      await writeFile(join(state, 'sources.list'), source);
-      const settings = [
-        `Dir::Etc::SourceList=${state}/sources.list`,
-        'Dir::Etc::SourceParts=-',
-        `Dir::State::Lists=${state}/lists`,
-        // With nothing installed, apt fetches every dependency.
-        'Dir::State::status=/dev/null',
-        `Dir::Cache=${state}`,
-        `Dir::Cache::Archives=${debs}`,
-        'Acquire::Languages=none',
-        'Acquire::Retries=3',
-        'APT::Sandbox::User=root',
-      ].flatMap((setting) => ['-o', setting]);
-      const apt = (...args: string[]) =>
-        output(['apt-get', '-qq', ...settings, ...args], { timeoutMs: APT_TIMEOUT_MS });
-      await apt('update', '--error-on=any');
-      await apt('install', '--download-only', '--no-install-recommends', ...packages);
+  /** Gives `use` the packages, as `withDebs` takes them, and then removes them. */
+  static with(release: string, packages: string[], use: (tree: UnpackedPackages) => Promise<void>): Promise<void> {
+    return withDebs(release, packages, async (debs) => {
+      const root = join(debs, 'root');
+      await mkdir(root);
       for (const file of await readdir(debs))
         if (file.endsWith('.deb')) await output(['dpkg-deb', '--extract', join(debs, file), root]);
       await use(new UnpackedPackages(root));
-      await rm(scratch, { recursive: true });
     });
   }
 

@@ -45,7 +45,19 @@ const TEST_PACKAGES = {
   zsh: 'zsh',
 } as const;
 
-const PACKAGES = { ...LAB_PACKAGES, ...TEST_PACKAGES, iperf3: 'iperf3' } as const;
+/** What the tests on VMs need beside a lab. */
+const VM_PACKAGES = {
+  'dpkg-scanpackages': 'dpkg-dev',
+  'mkfs.ext4': 'e2fsprogs',
+  mmdebstrap: 'mmdebstrap',
+  'qemu-img': 'qemu-utils',
+  'qemu-system-x86_64': 'qemu-system-x86',
+  ssh: 'openssh-client',
+} as const;
+
+const ARM64_PACKAGES = { depmod: 'kmod', 'qemu-system-aarch64': 'qemu-system-arm' } as const;
+
+const PACKAGES = { ...LAB_PACKAGES, ...TEST_PACKAGES, ...VM_PACKAGES, ...ARM64_PACKAGES, iperf3: 'iperf3' } as const;
 
 /** These packages start a server, in these units. Only their programs are wanted. */
 const SERVERS = {
@@ -63,6 +75,8 @@ export type Program = keyof typeof PACKAGES;
 
 export const LAB_PROGRAMS = Object.keys(LAB_PACKAGES) as Program[];
 export const TEST_PROGRAMS = [...LAB_PROGRAMS, ...Object.keys(TEST_PACKAGES)] as Program[];
+export const VM_PROGRAMS = [...LAB_PROGRAMS, ...Object.keys(VM_PACKAGES), 'systemd-analyze', 'tcpdump'] as Program[];
+export const ARM64_PROGRAMS = Object.keys(ARM64_PACKAGES) as Program[];
 
 /** What a node needs beside its engine: for the cluster network, and for copies of its data. */
 export const NODE_PROGRAMS: Program[] = ['ip', 'iptables', 'nft', 'conntrack', 'wg', 'wireguard-go', 'rsync', 'restic'];

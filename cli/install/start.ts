@@ -19,6 +19,8 @@ import { type Invocation, invocationOf, lastLogLines, removeUnit, systemctl, wri
 import { joinFile, PROXY_FILE, type Role, readyFile, unitName } from './unit.ts';
 
 const POLL_MS = 200;
+/** On a slow machine, asking systemd without a rest would take half of the CPU from the daemon that is starting. */
+const REST_PER_POLL = 5;
 
 /** A unit to install or replace. */
 export interface Change {
@@ -70,11 +72,12 @@ async function withLastLogLines(headline: string, invocation: Invocation): Promi
 async function watch({ role, timeoutMs }: Change, first: Invocation): Promise<Ready | undefined> {
   const deadlineMs = performance.now() + timeoutMs;
   for (;;) {
+    const askedMs = performance.now();
     const ready = await readReady(readyFile(role));
     const { id, isRunning } = await invocationOf(role);
     if (id !== first.id || !isRunning) throw new Error(await withLastLogLines(`${unitName(role)} ended`, first));
     if (ready || performance.now() >= deadlineMs) return ready;
-    await pause(systemClock, POLL_MS);
+    await pause(systemClock, Math.max(POLL_MS, REST_PER_POLL * (performance.now() - askedMs)));
   }
 }
 

@@ -14,7 +14,7 @@ import { killHost, teardown } from './teardown.ts';
 
 /** The host that holds the bridge and the registry. It has no engine. */
 export const HUB = 'hub';
-const HUB_ADDRESS = '10.77.0.1';
+export const HUB_ADDRESS = '10.77.0.1';
 export const REGISTRY_PORT = 5000;
 export const REGISTRY = `${HUB_ADDRESS}:${REGISTRY_PORT}`;
 /** Busybox with no default command; /www/index.html holds the tag. */

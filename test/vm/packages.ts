@@ -1,0 +1,40 @@
+// Brings Berth's package to a VM, which has no npm registry.
+import { mkdtempSync } from 'node:fs';
+import { join } from 'node:path';
+import { ROOT } from '../../scripts/checkout.ts';
+import { output } from '../../scripts/process.ts';
+import { VM_TIMEOUT_MS } from '../../scripts/vm/vm.ts';
+import { lab } from '../support/lab.ts';
+
+const npm = (cwd, ...args) => output(['npm', ...args], { cwd, timeoutMs: VM_TIMEOUT_MS });
+const scratch = () => mkdtempSync(join(lab.dir, 'package-'));
+
+/** Runs `npm pack` in a built checkout or release, and gives the file. */
+export async function pack(build = ROOT) {
+  const dir = scratch();
+  return join(dir, await npm(build, 'pack', '--silent', '--ignore-scripts', `--pack-destination=${dir}`));
+}
+
+async function copyFolder(vm, from, to) {
+  await output(['tar', '-C', from, '-cf', `${from}.tar`, '.']);
+  await vm.sh(
+    `mkdir -p ${to}; curl -fsS ${await vm.serve('folder.tar', `${from}.tar`)} | tar -x -C ${to} --no-overwrite-dir`,
+  );
+}
+
+/** Has the effect of `npm install -g FILE` on the VM, in a fraction of the time. */
+export async function installPackage(vm, file) {
+  const prefix = scratch();
+  await npm(prefix, 'install', '--global', `--prefix=${prefix}`, '--prefer-offline', '--ignore-scripts', file);
+  await vm.sh('rm -rf /usr/local/lib/node_modules/berth-orchestrator');
+  await copyFolder(vm, prefix, '/usr/local');
+}
+
+/** Lets the VM's own npm install the file. Debian 13 has npm 9, which finds only what an npm 9 has cached. */
+export async function fillNpmCache(vm, file) {
+  const [prefix, cache] = [scratch(), scratch()];
+  const install = ['install', '--global', `--prefix=${prefix}`, `--cache=${cache}`, '--ignore-scripts', file];
+  await npm(prefix, 'exec', '--yes', '--package=npm@9.2.0', '--', 'npm', ...install);
+  await copyFolder(vm, cache, '/root/.npm');
+  await vm.sh('cat >/root/.npmrc', `offline=true\nregistry=${await npm(prefix, 'config', 'get', 'registry')}\n`);
+}
