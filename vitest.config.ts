@@ -8,7 +8,7 @@ const ON_ENGINES = ['test/**/*.engine.test.ts', 'test/e2e/**/*.test.ts'];
 const SLOW = ['test/install/{install,join,upgrade}.engine.test.ts', 'test/scripts/bench/scale.engine.test.ts'];
 /** `npm run test:lts` leaves these out. They use nothing of Node but the language. */
 const ON_ONE_NODE = process.env.TEST_LTS
-  ? ['test/scripts/sim/**', 'test/manager/core/**', 'test/install/vagrant.test.ts']
+  ? ['test/scripts/sim/**', 'test/manager/core/**', 'test/install/vagrant*.test.ts']
   : [];
 
 export default defineConfig({

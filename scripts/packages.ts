@@ -45,19 +45,28 @@ const TEST_PACKAGES = {
   zsh: 'zsh',
 } as const;
 
-/** What the tests on VMs need beside a lab. */
-const VM_PACKAGES = {
-  'dpkg-scanpackages': 'dpkg-dev',
+/** What builds the Vagrant box. */
+const BOX_PACKAGES = {
   'mkfs.ext4': 'e2fsprogs',
+  mformat: 'mtools',
   mmdebstrap: 'mmdebstrap',
   'qemu-img': 'qemu-utils',
-  'qemu-system-x86_64': 'qemu-system-x86',
-  ssh: 'openssh-client',
+  sfdisk: 'fdisk',
 } as const;
 
-const ARM64_PACKAGES = { depmod: 'kmod', 'qemu-system-aarch64': 'qemu-system-arm' } as const;
+/** What the tests on VMs need beside those. */
+const VM_PACKAGES = {
+  depmod: 'kmod',
+  dnsmasq: 'dnsmasq-base',
+  'dpkg-scanpackages': 'dpkg-dev',
+  libvirtd: 'libvirt-daemon',
+  'qemu-system-aarch64': 'qemu-system-arm',
+  'qemu-system-x86_64': 'qemu-system-x86',
+  ssh: 'openssh-client',
+  'vagrant-libvirt': 'vagrant-libvirt',
+} as const;
 
-const PACKAGES = { ...LAB_PACKAGES, ...TEST_PACKAGES, ...VM_PACKAGES, ...ARM64_PACKAGES, iperf3: 'iperf3' } as const;
+const PACKAGES = { ...LAB_PACKAGES, ...TEST_PACKAGES, ...BOX_PACKAGES, ...VM_PACKAGES, iperf3: 'iperf3' } as const;
 
 /** These packages start a server, in these units. Only their programs are wanted. */
 const SERVERS = {
@@ -73,10 +82,17 @@ const WITH_DOCKER = ['apparmor', 'ca-certificates', 'docker-cli'];
 
 export type Program = keyof typeof PACKAGES;
 
+/** How to find those that are not on the PATH. */
+const FILES: Partial<Record<Program, string>> = {
+  cni: '/usr/lib/cni/bridge',
+  'debian-keyring': DEBIAN_KEYRING,
+  'vagrant-libvirt': '/usr/share/vagrant-plugins/plugins.d/vagrant-libvirt.json',
+};
+
 export const LAB_PROGRAMS = Object.keys(LAB_PACKAGES) as Program[];
 export const TEST_PROGRAMS = [...LAB_PROGRAMS, ...Object.keys(TEST_PACKAGES)] as Program[];
-export const VM_PROGRAMS = [...LAB_PROGRAMS, ...Object.keys(VM_PACKAGES), 'systemd-analyze', 'tcpdump'] as Program[];
-export const ARM64_PROGRAMS = Object.keys(ARM64_PACKAGES) as Program[];
+export const BOX_PROGRAMS = [...Object.keys(BOX_PACKAGES), 'debian-keyring', 'vagrant'] as Program[];
+export const VM_PROGRAMS = [...LAB_PROGRAMS, ...BOX_PROGRAMS, ...Object.keys(VM_PACKAGES), 'tcpdump'] as Program[];
 
 /** What a node needs beside its engine: for the cluster network, and for copies of its data. */
 export const NODE_PROGRAMS: Program[] = ['ip', 'iptables', 'nft', 'conntrack', 'wg', 'wireguard-go', 'rsync', 'restic'];
@@ -101,8 +117,8 @@ export function asRoot(command: Command): Command {
 }
 
 export async function isInstalled(program: Program): Promise<boolean> {
-  if (program === 'cni') return existsSync('/usr/lib/cni/bridge');
-  if (program === 'debian-keyring') return existsSync(DEBIAN_KEYRING);
+  const file = FILES[program];
+  if (file) return existsSync(file);
   if (program !== 'busybox') return isOnPath(program);
   // Plain `busybox` puts a dynamic one at the same path, which can't run in an image that has no libraries.
   return existsSync(BUSYBOX) && (await run(['sh', '-c', 'ldd "$0"', BUSYBOX])).code !== 0;

@@ -8,13 +8,21 @@ const dir = mkdtempSync(join(tmpdir(), 'berth-vagrant-'));
 const vagrant = vagrantIn(dir);
 afterAll(() => rmSync(dir, { recursive: true, force: true }));
 
-test.each([{}, { BERTH_WORKERS: '0' }, { BERTH_WORKERS: '5' }])('the Vagrantfile is valid with %o', async (env) => {
+test.each([
+  {},
+  { BERTH_WORKERS: '0' },
+  { BERTH_WORKERS: '5', BERTH_KVM: 'off', BERTH_PACKAGE: 'Vagrantfile', BERTH_BOX: 'gone.box' },
+])('the Vagrantfile is valid, though there is no box, with %o', async (env) => {
   expect(await vagrant.validate(env)).toMatchObject({ code: 0, stdout: expect.stringContaining('validated') });
 });
 
-test.each(['three', '51'])('a count of %s is refused, with what to write', async (count) => {
-  const { code, stderr } = await vagrant.validate({ BERTH_WORKERS: count });
-  expect([code, stderr]).toEqual([1, expect.stringContaining(`is "${count}"; write a whole number from 0 to 50`)]);
+test.each([
+  ['BERTH_WORKERS', 'three', 'a whole number from 0 to 50'],
+  ['BERTH_WORKERS', '51', 'a whole number from 0 to 50'],
+  ['BERTH_KVM', 'no', 'on or off'],
+])('%s=%s is refused, with what to write', async (name, value, wanted) => {
+  const { code, stderr } = await vagrant.validate({ [name]: value });
+  expect([code, stderr]).toEqual([1, expect.stringContaining(`${name} is "${value}"; write ${wanted}`)]);
 });
 
 test('workers differ in size and labels, in the same way under both providers', async () => {

@@ -15,10 +15,14 @@ export async function pack(build = ROOT) {
   return join(dir, await npm(build, 'pack', '--silent', '--ignore-scripts', `--pack-destination=${dir}`));
 }
 
-async function copyFolder(vm, from, to) {
-  await output(['tar', '-C', from, '-cf', `${from}.tar`, '.']);
+async function archiveOf(folder) {
+  await output(['tar', '-C', folder, '-cf', `${folder}.tar`, '.']);
+  return `${folder}.tar`;
+}
+
+async function unpack(vm, archive, to) {
   await vm.sh(
-    `mkdir -p ${to}; curl -fsS ${await vm.serve('folder.tar', `${from}.tar`)} | tar -x -C ${to} --no-overwrite-dir`,
+    `mkdir -p ${to}; curl -fsS ${await vm.serve('folder.tar', archive)} | tar -x -C ${to} --no-overwrite-dir`,
   );
 }
 
@@ -27,14 +31,20 @@ export async function installPackage(vm, file) {
   const prefix = scratch();
   await npm(prefix, 'install', '--global', `--prefix=${prefix}`, '--prefer-offline', '--ignore-scripts', file);
   await vm.sh('rm -rf /usr/local/lib/node_modules/berth-orchestrator');
-  await copyFolder(vm, prefix, '/usr/local');
+  await unpack(vm, await archiveOf(prefix), '/usr/local');
 }
 
-/** Lets the VM's own npm install the file. Debian 13 has npm 9, which finds only what an npm 9 has cached. */
-export async function fillNpmCache(vm, file) {
+/** What a VM's own npm needs to install the file. Debian 13 has npm 9, which finds only what an npm 9 has cached. */
+export async function npmCacheFor(file) {
   const [prefix, cache] = [scratch(), scratch()];
   const install = ['install', '--global', `--prefix=${prefix}`, `--cache=${cache}`, '--ignore-scripts', file];
   await npm(prefix, 'exec', '--yes', '--package=npm@9.2.0', '--', 'npm', ...install);
-  await copyFolder(vm, cache, '/root/.npm');
-  await vm.sh('cat >/root/.npmrc', `offline=true\nregistry=${await npm(prefix, 'config', 'get', 'registry')}\n`);
+  const registry = await npm(prefix, 'config', 'get', 'registry');
+  return { archive: await archiveOf(cache), settings: `offline=true\nupdate-notifier=false\nregistry=${registry}\n` };
+}
+
+export async function fillNpmCache(vm, file) {
+  const { archive, settings } = await npmCacheFor(file);
+  await unpack(vm, archive, '/root/.npm');
+  await vm.sh('cat >/root/.npmrc', settings);
 }

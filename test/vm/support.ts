@@ -95,7 +95,10 @@ export async function asUser(vm) {
   await vm.sh("useradd --create-home --shell /bin/bash ann; echo 'ann ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ann");
   const onTerminal = 'script --quiet --return --command "bash -e /tmp/typed" /dev/null';
   return async (script) => {
-    const screen = await vm.sh(`cat >/tmp/typed; runuser --login ann --command '${onTerminal}'`, `stty cols 200\n${script}\n`);
+    const screen = await vm.sh(
+      `cat >/tmp/typed; runuser --login ann --command '${onTerminal}'`,
+      `stty cols 200\n${script}\n`,
+    );
     return stripVTControlCharacters(screen).replaceAll('\r', '');
   };
 }

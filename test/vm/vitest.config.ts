@@ -3,7 +3,7 @@ import { VM_TIMEOUT_MS } from '../../scripts/vm/vm.ts';
 
 export default defineConfig({
   test: {
-    include: [process.env.TEST_ARM64 ? 'test/vm/arm64.ts' : 'test/vm/*.vm.ts'],
+    include: ['test/vm/*.vm.ts'],
     globalSetup: 'test/vm/global-setup.ts',
     // An emulated machine takes a whole core.
     fileParallelism: false,
