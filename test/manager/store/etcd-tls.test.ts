@@ -12,7 +12,8 @@ import { isOnPath } from '../../../scripts/packages.ts';
 import { connectTo, startEtcd } from '../../support/etcd.ts';
 import { tempDir } from '../running.ts';
 
-test.skipIf(!isOnPath('etcd'))(
+// Without root, `npm test` installs no etcd.
+test.runIf(process.env.CI || isOnPath('etcd'))(
   "a user reaches etcd over TLS by its address, under one of the host's CAs, but not by another address",
   async () => {
     const dir = tempDir();
