@@ -16,6 +16,7 @@ import { copyTree, offlineNpm } from './packages.ts';
 
 const SLOW_MS = 900_000;
 const PROGRAM = '/usr/local/lib/node_modules/berth-orchestrator';
+const INSTALLED = [PROGRAM, '/usr/local/bin/berth', '/var/lib/berth', '/etc/systemd/system/berth*'];
 
 let lab: Lab;
 let machines: Machine[];
@@ -68,9 +69,7 @@ test(
     for (const [text, cause] of cases) {
       const { code, stderr } = await paste(machines[1], text);
       expect([code > 0, stderr]).toEqual([true, expect.stringMatching(cause)]);
-      expect(await machines[1].sh('ls -A /usr/local/lib/node_modules /var/lib /etc/systemd/system')).not.toMatch(
-        /berth($|[-.][^l])/m,
-      );
+      expect(await machines[1].sh(`ls -d ${INSTALLED.join(' ')} 2>/dev/null || true`)).toBe('');
     }
     const own = await paste(machines[0], line);
     expect([own.code, own.stderr]).toEqual([1, expect.stringContaining('this machine already runs "berth up"')]);

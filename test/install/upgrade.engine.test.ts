@@ -60,7 +60,7 @@ test(
     const hung = await cluster.run(['upgrade', hanging, '--start-timeout', '65s'], SLOWLY);
     expect([hung.code, hung.stderr]).toEqual([
       1,
-      expect.stringMatching(/on n1: \S+ did not come up within 1m5s, so it went back/),
+      expect.stringMatching(/on n1: \S+ did not come up within 1\.1m, so it went back/),
     ]);
     expect(hung.stderr).toMatch(/^warning: n3 has 0\.6\.0, which works on but is too old to upgrade itself: paste/m);
     expect((await cluster.read('/v1/nodes')).map(({ agentVersion }) => agentVersion)).toEqual([

@@ -1,10 +1,11 @@
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { started } from '../../scripts/daemon.ts';
-import { HUB, REGISTRY } from '../../scripts/lab/lab.ts';
+import { REGISTRY } from '../../scripts/lab/lab.ts';
+import { Machine } from '../install/machine.ts';
+import { eventually } from '../support/eventually.ts';
 import { npmCacheFor } from './packages.ts';
 
-/** QEMU stays root, in the lab's cgroup and namespaces, and logs without a further daemon. */
+/** QEMU stays root, in libvirtd's cgroup and namespaces, and logs without a further daemon. */
 const QEMU_CONF = `
 user = "root"
 group = "root"
@@ -14,32 +15,25 @@ namespaces = []
 stdio_handler = "file"
 `;
 
-// libvirt looks its user and group up even so. Only the package that also runs it as a service makes those.
-const OWN_FILES = `
-  cd "$1"
-  for part in etc var/lib var/log var/cache; do
-    mkdir -p /$part/libvirt $part
-    mount --bind $part /$part/libvirt
-  done
-  for file in passwd group; do mount --bind $file /etc/$file; done
-  [ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm`;
+// libvirt looks its user and groups up even so. Only the package that also runs it as a service makes those.
+const START = `
+  groupadd --system --force kvm
+  getent passwd libvirt-qemu || useradd --system --user-group libvirt-qemu
+  mkdir -p "$1" /var/lib/libvirt
+  mount --bind "$1" /var/lib/libvirt
+  systemd-run --unit=libvirtd libvirtd`;
 
-/** Starts a libvirtd on the lab's hub, with files of its own and no KVM. Its bridges, rules and guests end with the lab. */
-export async function startLibvirt(lab) {
-  const path = (...parts) => lab.path(HUB, 'libvirt', ...parts);
-  mkdirSync(path('etc'), { recursive: true });
-  writeFileSync(path('etc/qemu.conf'), QEMU_CONF);
-  writeFileSync(
-    path('etc/libvirtd.conf'),
-    'auth_unix_rw = "none"\nauth_unix_ro = "none"\nunix_sock_rw_perms = "0700"\n',
-  );
-  writeFileSync(path('passwd'), `${readFileSync('/etc/passwd')}libvirt-qemu:x:64055:64055::/:/bin/false\n`);
-  writeFileSync(path('group'), `${readFileSync('/etc/group')}libvirt-qemu:x:64055:\nkvm:x:64056:\n`);
-  await lab.output(HUB, ['sh', '-ec', OWN_FILES, 'sh', path()]);
-  const daemon = lab.daemon(HUB, 'libvirtd', ['libvirtd']);
-  await started(daemon, lab.path(HUB, 'libvirtd.log'), async () => {
-    return (await lab.run(HUB, ['test', '-S', '/run/libvirt/libvirt-sock'])).code === 0;
-  });
+/**
+ * Boots a lab's host and starts libvirtd on it. That daemon probes devices and manages cgroups, so it must see neither
+ * this machine's /dev, which leaves it no KVM, nor its processes. Its bridges, rules and guests end with the lab.
+ */
+export async function bootLibvirtHost(lab, host, env) {
+  const machine = await Machine.boot(lab, host, { name: 'laptop', env });
+  await machine.write('/etc/libvirt/qemu.conf', QEMU_CONF);
+  await machine.write('/etc/libvirt/libvirtd.conf', 'auth_unix_rw = "none"\nauth_unix_ro = "none"\n');
+  await machine.sh(START, { args: [lab.path(host, 'libvirt')] });
+  await eventually(async () => (await machine.try('test -S /run/libvirt/libvirt-sock')).code === 0);
+  return machine;
 }
 
 /**

@@ -6,35 +6,38 @@ import { buildBoxes } from '../../scripts/box/build.ts';
 import { cached } from '../../scripts/cache.ts';
 import { ROOT } from '../../scripts/checkout.ts';
 import { VM_TIMEOUT_MS } from '../../scripts/vm/vm.ts';
+import type { Machine } from '../install/machine.ts';
 import { copyTree } from '../install/packages.ts';
 import { vagrantEnv } from '../install/vagrant.ts';
-import { BOX_1, HUB, httpGet, lab } from '../support/lab.ts';
-import { standInForInternet, startLibvirt } from './libvirt.ts';
+import { BOX_1, lab } from '../support/lab.ts';
+import { bootLibvirtHost, standInForInternet } from './libvirt.ts';
 import { pack } from './packages.ts';
 import { patiently } from './support.ts';
 
 const BOX_RECIPE = ['scripts/box/build.ts', 'scripts/box/disk.sh', 'scripts/box/providers.ts'];
 
 const [home, tree] = [join(lab.dir, 'home'), join(lab.dir, 'tree')];
-const env = { ...vagrantEnv(home), BERTH_WORKERS: '1', BERTH_KVM: 'off' };
+let laptop: Machine;
 let printed: string;
 
-const vagrant = (...args) => lab.output(HUB, ['vagrant', ...args], { cwd: tree, env, timeoutMs: VM_TIMEOUT_MS });
+const vagrant = (...args) => laptop.sh(`cd ${tree}; vagrant "$@"`, { args, timeoutMs: VM_TIMEOUT_MS });
 const on = (machine, script) => vagrant('ssh', '--no-tty', machine, '-c', script);
 const json = async (command) => JSON.parse(await on('manager', `sudo berth ${command} --json`));
 const expectServed = () =>
-  patiently(async () => expect(await httpGet('http://192.168.56.10:8080')).toBe('Served on worker1.'));
+  patiently(async () =>
+    expect(await laptop.sh('curl -fsS -m 20 http://192.168.56.10:8080')).toBe('Served on worker1.'),
+  );
 
 beforeAll(async () => {
   const [boxes, file] = await Promise.all([
     cached('vagrant-box', BOX_RECIPE, (dir) => buildBoxes(['libvirt'], dir)),
     pack(),
     copyTree(tree),
-    startLibvirt(lab),
   ]);
+  const env = { ...vagrantEnv(home), BERTH_WORKERS: '1', BERTH_KVM: 'off', BERTH_PACKAGE: file };
+  laptop = await bootLibvirtHost(lab, 'n1', env);
   symlinkSync(boxes, join(tree, '.boxes'));
   await standInForInternet(home, file);
-  env.BERTH_PACKAGE = file;
   printed = await vagrant('up');
 });
 afterAll(() => vagrant('destroy', '--force'));

@@ -95,7 +95,7 @@ test('cgroup v2: memory, CPU and processes are limited, and stats shows their us
 });
 
 test('cgroup v2: a snapshot pauses its service, so two files are saved as of one instant', async () => {
-  const count = 'n=0; while usleep 20000; do n=$((n+1)); echo $n >>/first/log; echo $n >>/second/log; done';
+  const count = 'n=0; while usleep 20000; do n=$$((n+1)); echo $$n >>/first/log; echo $$n >>/second/log; done';
   const counter = onVm(`[ -e /first/log ] || { ${count} & }`, { volumes: ['first:/first', 'second:/second'] });
   await client.deploy('books', { services: { counter }, volumes: { first: {}, second: {} } });
   const passwordFile = join(cluster.dir, 'password');
