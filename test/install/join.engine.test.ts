@@ -1,7 +1,7 @@
 // Three booted machines become a cluster by one command and two pasted lines, and one command upgrades it. The machines
 // have Docker and Node already; test/vm/ joins one that has neither.
 import { mkdirSync, readdirSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { ROOT } from '../../scripts/checkout.ts';
 import { BOX_1, Lab } from '../../scripts/lab/lab.ts';
@@ -24,17 +24,19 @@ let packageFile: string;
 let npm: Record<string, string>;
 let line: string;
 
+/** The machines have no route out, and share this machine's cache. */
+const fillNpmCache = (file) =>
+  output(['npm', 'install', '--global', `--prefix=${dirname(file)}`, '--prefer-offline', file], { timeoutMs: SLOW_MS });
+
 beforeAll(async () => {
   lab = await Lab.up(`${TEST_LAB}-join`, 3);
   const tree = await copyTree(join(lab.dir, 'tree'));
   await output(['cp', '-a', join(ROOT, 'node_modules'), tree]);
   const folder = join(lab.dir, 'packed');
   mkdirSync(folder);
-  const slowly = { timeoutMs: SLOW_MS };
-  await output(['npm', 'pack', '--pack-destination', folder], { cwd: tree, ...slowly });
+  await output(['npm', 'pack', '--pack-destination', folder], { cwd: tree, timeoutMs: SLOW_MS });
   packageFile = join(folder, readdirSync(folder)[0]);
-  // This fills npm's cache for the machines, which have no route out.
-  await output(['npm', 'install', '--global', `--prefix=${folder}`, '--prefer-offline', packageFile], slowly);
+  await fillNpmCache(packageFile);
   npm = await offlineNpm();
   const env = { ...npm, PATH: `/usr/local/bin:${lab.searchPath}`, BERTH_NODE_TIMEOUT: '1m' };
   const shared = [npm.npm_config_cache];
@@ -122,16 +124,16 @@ test(
     const requests = `for n in $(seq 20000); do
     [ ! -e /srv/stop ] || break; curl -sm 20 10.77.0.1$((n % 3 + 1)):8080 || echo lost; sleep 0.05; done`;
     const load = third.sh(requests);
-    onTestFinished(() => third.sh('touch /srv/stop'));
+    onTestFinished(() => Promise.all([third.sh('touch /srv/stop'), load]));
 
     // No module of the running version is this one, so the manager needs npm, and here that needs its offline settings.
     const dependencies = {
       ...JSON.parse(await first.sh(`cat ${PROGRAM}/package.json`)).dependencies,
       'github-slugger': '2.0.0',
     };
-    await output(['npm', 'cache', 'add', 'github-slugger@2.0.0']);
     const prelude = `if (process.argv.includes('agent') && process.getBuiltinModule('fs').existsSync('/srv/fault')) process.exit(2);`;
     const args = [writePackage(lab.dir, { dependencies, prelude })];
+    await fillNpmCache(args[0]);
     const settings = Object.entries(npm).map(([name, value]) => `${name.replace('npm_config_', '')}=${value}\n`);
     await first.write('/root/.npmrc', settings.join(''));
     await second.sh('touch /srv/fault');
