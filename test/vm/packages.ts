@@ -9,10 +9,11 @@ import { lab } from '../support/lab.ts';
 const npm = (cwd, ...args) => output(['npm', ...args], { cwd, timeoutMs: VM_TIMEOUT_MS });
 const scratch = () => mkdtempSync(join(lab.dir, 'package-'));
 
-/** Runs `npm pack` in a built checkout or release, and gives the file. */
+/** Runs `npm pack` in the checkout, or in a release that is built already, and gives the file. */
 export async function pack(build = ROOT) {
   const dir = scratch();
-  return join(dir, await npm(build, 'pack', '--silent', '--ignore-scripts', `--pack-destination=${dir}`));
+  const flags = ['--silent', `--ignore-scripts=${build !== ROOT}`, `--pack-destination=${dir}`];
+  return join(dir, await npm(build, 'pack', ...flags));
 }
 
 async function archiveOf(folder) {
