@@ -159,7 +159,7 @@ export class Link {
     }
     this.warnOnce(
       `the manager at ${error.address} doesn't know this node. Its containers are kept, and it keeps trying. ` +
-        "To join as a new node, delete the agent's folder in the data directory and give --join",
+        'To join as a new node, run "berth uninstall" here, which keeps the volumes, and join again',
     );
     this.reconnector.holdOff(UNKNOWN_NODE_RETRY_MS);
   }

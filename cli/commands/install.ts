@@ -70,6 +70,8 @@ async function install(context: Context, request: Request): Promise<void> {
   if (!hasSystemd())
     throw new Error(`systemd is not running here; have your own supervisor run "berth ${role}", or see --print`);
   if (process.getuid?.() !== 0) throw new Error('installing a unit needs root; use sudo');
+  if (role === 'agent' && join && units.some((each) => each.role === 'up'))
+    throw new Error('this machine already runs "berth up", so it is a node; use the token on the one that is to join');
   checkConflicts(role, units);
   const node = role === 'manager' ? undefined : await joinedName(dataDir);
   if (role === 'agent' && !join && node === undefined)
@@ -78,7 +80,7 @@ async function install(context: Context, request: Request): Promise<void> {
   if (request.check) return output.result(unit, () => [`Nothing stands in the way of ${unit.unit}.`]);
   const dropped = droppedFlags(earlier?.settings, settings);
   if (dropped.length > 0)
-    output.warn([`the flags given replace all the installed ones, so these are dropped: ${dropped.join(', ')}`]);
+    output.warn([`the flags given replace all the installed ones, so these are dropped: ${dropped.join(' ')}`]);
   if (node !== undefined) output.warn(labelWarnings(node, earlier?.settings, settings));
   output.warn(ownerWarnings([process.execPath, script]));
 

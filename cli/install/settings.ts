@@ -93,10 +93,10 @@ export function labelWarnings(node: string, earlier: Settings | undefined, now: 
   ];
 }
 
-/** The names of the installed flags that the new settings lack. */
+/** The installed flags that the new settings lack, with their values, as they can be typed again. */
 export function droppedFlags(earlier: Settings | undefined, now: Settings): string[] {
-  const namesOf = (flags: string[] = []): string[] => flags.map(nameOf);
-  return [...new Set(namesOf(earlier?.flags))].filter((name) => !namesOf(now.flags).includes(name));
+  const given = now.flags.map(nameOf);
+  return (earlier?.flags ?? []).filter((word) => !given.includes(nameOf(word))).map(shellWord);
 }
 
 /** Parses a unit's flags as its daemon will. */

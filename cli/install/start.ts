@@ -82,7 +82,7 @@ async function watch({ role, timeoutMs }: Change, first: Invocation): Promise<Re
 }
 
 async function undo(
-  { role, dataDir, earlierText, proxies }: Change,
+  { role, dataDir, text, earlierText, proxies }: Change,
   newFolders: string[],
   earlierProxies?: string,
 ): Promise<string> {
@@ -96,7 +96,9 @@ async function undo(
   if (proxies) await writeProxyFile(earlierProxies);
   if (earlierText === undefined) return 'The unit was removed again.';
   await systemctl('start', unitName(role));
-  return 'The earlier unit was put back, and started.';
+  return text === earlierText
+    ? 'The unit is as it was, and was started again.'
+    : 'The earlier unit was put back, and started.';
 }
 
 /** If the daemon exits, the change is undone. A daemon that is only slow stays: its manager or etcd may come later. */

@@ -24,7 +24,7 @@ export interface OpenCluster {
 }
 
 const STATE_LOST =
-  'the CA is there but the state is gone. Give the --store that it had, restore state.mdb or a backup, or remove the folder to start a new cluster';
+  'the CA is there but the state is gone. Give the --store that it had, restore state.mdb or a backup, or move the folder away to start a new cluster';
 
 /** A store with no cluster may become a new cluster only if nothing shows that there has been one. */
 function checkIsWhole(folder: string, state: State): void {

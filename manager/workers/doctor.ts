@@ -67,6 +67,7 @@ interface Snapshot {
   port: number;
   mtu: number;
   needsRestic: boolean;
+  upgradeFailure: string | undefined;
 }
 
 function snapshotOf(state: State): Snapshot {
@@ -87,6 +88,7 @@ function snapshotOf(state: State): Snapshot {
     port: planOf(state).port,
     mtu: tunnelMtu(state),
     needsRestic: state.snapshots.settings !== undefined,
+    upgradeFailure: state.cluster.upgrade?.failure,
   };
 }
 
@@ -303,6 +305,9 @@ export async function diagnose(parts: Parts): Promise<Diagnosis> {
   const managersNode = address.findings[0]?.node ?? null;
   const restic = snapshot.needsRestic ? [{ node: managersNode, ...(await resticFinding(signal)) }] : [];
   const store = (await parts.examineStore()).map((finding) => ({ node: managersNode, ...finding }));
+  const { upgradeFailure: problem } = snapshot;
+  const remedy = 'mend the cause, and run "berth upgrade" again';
+  const upgrade = problem === undefined ? [] : [{ node: managersNode, name: 'upgrade', problem, remedy }];
   setMaxListeners(0, signal);
   const found = new Map<CheckedNode, Finding[]>();
   const queue = snapshot.nodes.values();
@@ -318,6 +323,7 @@ export async function diagnose(parts: Parts): Promise<Diagnosis> {
     findings: address.findings.concat(
       store,
       restic,
+      upgrade,
       snapshot.nodes.flatMap((checked) =>
         (found.get(checked) ?? []).map((finding) => ({ node: checked.node.name, ...finding })),
       ),

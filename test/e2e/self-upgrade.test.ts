@@ -42,6 +42,7 @@ test('an upgrade under load loses no request and recreates no container, stops a
   expect(await cluster.read('/v1/cluster')).toMatchObject({ version: NEXT });
   expect(await versionsOf(cluster)).toEqual([NEXT, VERSION, VERSION]);
   expect(await output(berthCommand(['--version'], installed))).toBe(VERSION);
+  expect((await cluster.run(['doctor'])).stdout).toContain(`the upgrade to ${NEXT} stopped at the agent on n2`);
 
   rmSync(fault);
   const { code, stdout, stderr } = await cluster.run(['upgrade', '--json'], SLOWLY);

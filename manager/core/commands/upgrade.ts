@@ -48,7 +48,8 @@ export function beginUpgrade(tx: Transaction, managers: ManagerView[], request: 
     .map(({ kind, id }) => ({ kind, id }));
   const backup = request.backup ?? (earlier?.version === request.version ? earlier.backup : undefined);
   state.clusters.put({ ...state.cluster, upgrade: { ...request, backup, attempt: tx.random.id(), waiting } });
-  tx.emit({ type: 'upgrade.started', message: `the upgrade to ${request.version} has begun`, actor });
+  const outcome = waiting.length > 0 ? 'has begun' : 'has nothing to do';
+  tx.emit({ type: 'upgrade.started', message: `the upgrade to ${request.version} ${outcome}`, actor });
 }
 
 /** Applies a change, unless another `berth upgrade` has replaced the attempt. */

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { checkConflicts } from '../../../cli/install/conflicts.ts';
-import { checkSettings, labelWarnings } from '../../../cli/install/settings.ts';
+import { checkSettings, droppedFlags, labelWarnings } from '../../../cli/install/settings.ts';
 import { createCa } from '../../../manager/cluster/pki/certificates.ts';
 import { writePrivateFile } from '../../../shared/util/fs.ts';
 import { tempDir } from '../../manager/running.ts';
@@ -26,6 +26,11 @@ test('a label that is new to a joined node is warned of, and one that is repeate
   expect(labelWarnings('n3', earlier, settings(['--label=zone=a', '--label=rack=b c']))).toEqual([
     expect.stringMatching(/first joins.*berth node label n3 'rack=b c'$/),
   ]);
+});
+
+test('flags that are dropped are named with their values, so that they can be given again', () => {
+  const earlier = settings(['--label=zone=a', '--name=w2', '--config=/etc/my berth.yaml']);
+  expect(droppedFlags(earlier, settings(['--label=x=y']))).toEqual(['--name=w2', "'--config=/etc/my berth.yaml'"]);
 });
 
 describe('a unit that is in the way is refused with the commands that replace it', () => {
