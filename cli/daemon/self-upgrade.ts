@@ -1,11 +1,11 @@
 // A daemon's own part of `berth upgrade`. The old version fetches the new one and restarts. The new one, once it is up,
 // ends its trial and replaces the installed program. If it doesn't get that far, launch.ts goes back.
-import { rename, rm } from 'node:fs/promises';
+import { renameSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import gte from 'semver/functions/gte.js';
-import { copyFiles, flush, unpack } from '../../shared/program/archive.ts';
+import { copyFiles, flush, removeFolder, unpack } from '../../shared/program/archive.ts';
 import { type DaemonName, ProgramCopies } from '../../shared/program/copies.ts';
 import { isCheckout, manifestOf, PROGRAM_ROOT, programFiles, programIdOf } from '../../shared/program/files.ts';
 import type { SelfUpgrade, UpgradeAnswer, UpgradeOrder } from '../../shared/protocol/upgrade.ts';
@@ -21,18 +21,18 @@ const WORKING: UpgradeAnswer = { state: 'working' };
 /** Puts the running program where the installed one is, so that `berth` is the new version for every user. */
 async function replaceInstalled(root: string): Promise<void> {
   const beside = (ending: string): string => join(dirname(root), `.${basename(root)}.${ending}`);
-  const remove = (path: string): Promise<void> => rm(path, { recursive: true, force: true });
   const [fresh, old] = [beside('new'), beside('old')];
-  await Promise.all([fresh, old].map(remove));
+  await Promise.all([fresh, old].map(removeFolder));
   try {
     await copyFiles(PROGRAM_ROOT, await programFiles(PROGRAM_ROOT), fresh);
     await flush(fresh);
-    await rename(root, old);
-    await rename(fresh, root);
+    // Between these two, the unit has no program to start.
+    renameSync(root, old);
+    renameSync(fresh, root);
   } finally {
-    await remove(fresh);
+    await removeFolder(fresh);
   }
-  await remove(old);
+  await removeFolder(old);
 }
 
 export class DaemonUpgrade implements SelfUpgrade {

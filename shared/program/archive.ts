@@ -1,4 +1,4 @@
-// Packs, unpacks and copies the program's files, with the system's tar.
+// Packs, unpacks, copies and removes the program's files, with the system's tools.
 import { type ChildProcessWithoutNullStreams, execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdir } from 'node:fs/promises';
@@ -64,4 +64,9 @@ export function copyFiles(root: string, files: string[], folder: string): Promis
 /** Writes a folder's files to the disk. A folder that is renamed before that may be empty after a power cut. */
 export async function flush(folder: string): Promise<void> {
   await promisify(execFile)('sync', ['-f', folder]);
+}
+
+/** Node's own `rm` would queue thousands of calls at once, and a daemon's other work on files would wait behind them. */
+export async function removeFolder(folder: string): Promise<void> {
+  await promisify(execFile)('rm', ['-rf', '--', folder]);
 }

@@ -4,7 +4,7 @@ import { constants, existsSync } from 'node:fs';
 import { access, mkdir, mkdtemp, readdir, rename, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { readFileIfThere, removeIfEmpty, writePrivateFile } from '../util/fs.ts';
-import { flush } from './archive.ts';
+import { flush, removeFolder } from './archive.ts';
 import { MAIN_FILE, programIdOf } from './files.ts';
 
 export const DAEMONS = ['up', 'manager', 'agent'] as const;
@@ -70,7 +70,7 @@ export class ProgramCopies {
   async withDraft<Result>(work: (draft: string) => Promise<Result>): Promise<Result> {
     await mkdir(this.folder, { recursive: true, mode: 0o700 });
     const draft = await mkdtemp(join(this.folder, '.draft-'));
-    return work(draft).finally(() => rm(draft, { recursive: true, force: true }));
+    return work(draft).finally(() => removeFolder(draft));
   }
 
   /** Moves a whole program from a draft into its place, and returns its id. */
