@@ -306,7 +306,7 @@ export async function diagnose(parts: Parts): Promise<Diagnosis> {
   const restic = snapshot.needsRestic ? [{ node: managersNode, ...(await resticFinding(signal)) }] : [];
   const store = (await parts.examineStore()).map((finding) => ({ node: managersNode, ...finding }));
   const { upgradeFailure: problem } = snapshot;
-  const remedy = 'mend the cause, and run "berth upgrade" again';
+  const remedy = `mend the cause, which that machine's log has (journalctl -u 'berth*'), and run "berth upgrade" again`;
   const upgrade = problem === undefined ? [] : [{ node: managersNode, name: 'upgrade', problem, remedy }];
   setMaxListeners(0, signal);
   const found = new Map<CheckedNode, Finding[]>();

@@ -73,7 +73,6 @@ if [ -n "$node$tools" ]; then
   esac
   echo "Installing with apt:$node$tools"
 fi
-echo "Installing Berth from the manager, in $program"
 
 if [ -n "$node" ]; then
   apt_install nodejs
@@ -93,6 +92,7 @@ echo "$token" | node -- "$scratch/program/dist/cli/main.js" install agent --chec
 # shellcheck disable=SC2086
 [ -z "$tools" ] || apt_install $tools
 
+echo "Installing Berth from the manager, in $program"
 [ ! -e $program ] || mv $program "$scratch/earlier"
 mv "$scratch/program" $program
 ln -sf ../lib/node_modules/berth-orchestrator/dist/cli/main.js /usr/local/bin/berth
