@@ -37,7 +37,7 @@ export class Client {
   }
 
   exec(service, script) {
-    return this.berth('exec', '--no-interactive', service, 'sh', '-ec', script);
+    return this.berth('exec', service, 'sh', '-ec', script);
   }
 
   async deploy(stack, content, ...flags) {
