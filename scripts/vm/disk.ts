@@ -42,8 +42,14 @@ const LINKS = {
   ),
 };
 
-/** What the packages' scripts would have done to a system that is only unpacked. systemd adds the users at boot. */
-const UNPACKED_SETTINGS = { 'etc/sysusers.d/lab.conf': 'u root 0 - /root /bin/bash\ng docker -' };
+/**
+ * What the packages' scripts would have done to a system that is only unpacked. systemd adds the other users at boot. It
+ * would add root as locked, and sshd lets no such user in.
+ */
+const UNPACKED_SETTINGS = {
+  'etc/passwd': 'root:*:0:0::/root:/bin/bash',
+  'etc/group': 'root:x:0:\ndocker:x:900:',
+};
 const UNPACKED_LINKS = {
   ...enabled('multi-user.target', 'ssh.service', 'docker.service', 'systemd-resolved.service'),
   ...Object.fromEntries(

@@ -20,7 +20,8 @@ export const SYSTEMS = {
   bare: { architecture: 'amd64', packages: ['apparmor'] },
   /** Installing takes many minutes under emulation, so most tests start from here. */
   prepared: { architecture: 'amd64', packages: ['apparmor', 'ufw', ...DOCKER_AND_NODE, ...TOOLS] },
-  arm64: { architecture: 'arm64', packages: [...DOCKER_AND_NODE, ...TOOLS] },
+  /** It has no database of packages, so it needs all that the join line would install. */
+  arm64: { architecture: 'arm64', packages: [...DOCKER_AND_NODE, ...TOOLS, 'keepalived'] },
 } as const;
 
 export type SystemName = keyof typeof SYSTEMS;

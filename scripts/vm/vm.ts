@@ -79,7 +79,9 @@ export class Vm {
     this.#qemu = child;
     const hasBooted = async (): Promise<boolean> => {
       if (hasExited(child)) throw new Error(`the VM ended as it booted; ${this.consoleTail}`);
-      return /running|degraded/.test((await this.try('systemctl is-system-running --wait')).stdout);
+      const { stdout, stderr } = await this.try('systemctl is-system-running --wait');
+      if (stderr.includes('Permission denied')) throw new Error(stderr);
+      return /running|degraded/.test(stdout);
     };
     await waitFor('the VM to boot', hasBooted, VM_TIMEOUT_MS);
   }
