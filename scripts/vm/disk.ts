@@ -51,6 +51,7 @@ const UNPACKED_SETTINGS = {
   'etc/group': 'root:x:0:\ndocker:x:900:',
 };
 const UNPACKED_LINKS = {
+  'var/run': '/run',
   ...enabled('multi-user.target', 'ssh.service', 'docker.service', 'systemd-resolved.service'),
   ...Object.fromEntries(
     ['iptables', 'ip6tables']
@@ -63,7 +64,7 @@ async function configure(root: string, files: Record<string, string>, links: Rec
   // What is there is a hard link into the system's own folder.
   const cleared = async (path: string): Promise<string> => {
     await mkdir(dirname(join(root, path)), { recursive: true, mode: 0o755 });
-    await rm(join(root, path), { force: true });
+    await rm(join(root, path), { recursive: true, force: true });
     return join(root, path);
   };
   for (const [path, text] of Object.entries(files)) await writeFile(await cleared(path), `${text}\n`, { mode: 0o644 });

@@ -81,12 +81,13 @@ export async function turnUfwOn(vm) {
 
 /** All of Berth that `berth uninstall` could leave on a machine, beside its data directory, the program, and its volumes' marks. */
 export async function leftovers(vm) {
-  const listing = await vm.sh(`
+  const commands = `
     find /etc /run /dev/shm /tmp /var/lib/systemd /sys/fs/cgroup
     ps --deselect --ppid 2 -o args # The kernel's threads keep the name of their last work.
     docker ps --all; docker network ls; docker images | grep -v ^berth-volume-mark-
     ip address; ip route show table all; ip rule
-    nft list ruleset; findmnt`);
+    nft list ruleset; findmnt`;
+  const listing = await vm.sh('sh -e', commands);
   return listing.split('\n').filter((line) => /berth|10\.212\./i.test(line));
 }
 

@@ -55,8 +55,8 @@ test("the guide's commands run, and say why one worker can't hold every replica"
   const [, commands] = /After `vagrant ssh manager`.*?```sh\n(.*?)```/s.exec(guide);
   const script = commands.replace('berth deploy', `PLACEMENT_IMAGE=${BOX_1} $&`);
   const screen = await on('manager', `exec 2>&1\n${script}`);
-  console.log(screen);
   expect(screen).toContain('max replicas per node limit exceeded on 1 node');
+  expect(screen).toContain('Smallest fix: berth node activate worker1');
   await expectServed();
 });
 
