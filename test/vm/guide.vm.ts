@@ -49,7 +49,9 @@ test('the first guide takes a bare Debian 13 to a cluster that serves its page',
   for (const step of blocks('console').flatMap((block) => block.split(/^(?=\w+\$ )/m))) {
     const [, host, command, shown] = /^(\w+)\$ ([^\n]+)(.*)$/s.exec(step);
     if (host === 'n2') {
-      const args = ['agent', '--name', 'n2', '--join', /berth1_\S+/.exec(screen)[0]];
+      await lab.output('n1', ['hostname', 'n2']);
+      onTestFinished(() => lab.output('n1', ['hostname', 'n1']));
+      const args = ['agent', '--join', /berth1_\S+/.exec(screen)[0]];
       const agent = new Daemon({ host: 'n1', dataDir: join(lab.dir, 'n2-agent'), args }).start();
       onTestFinished(() => agent.kill());
       await patiently(async () => expect(await type('sudo berth node ls')).toMatch(/^n2 +ready/m));
