@@ -74,7 +74,11 @@ test(
       expect(await machines[1].sh(`ls -d ${INSTALLED.join(' ')} 2>/dev/null || true`)).toBe('');
     }
     const own = await paste(machines[0], line);
-    expect([own.code, own.stdout, own.stderr]).toEqual([1, '', expect.stringContaining('use the token on the one that is to join')]);
+    expect([own.code, own.stdout, own.stderr]).toEqual([
+      1,
+      '',
+      expect.stringContaining('use the token on the one that is to join'),
+    ]);
   },
   SLOW_MS,
 );
