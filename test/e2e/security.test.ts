@@ -76,7 +76,7 @@ function filesIn(dir) {
     .filter((path) => statSync(path).isFile());
 }
 
-test('only the page and the health route answer without a credential, and nothing without TLS', async () => {
+test('only the page, the health route and the join script answer without a credential, and nothing without TLS', async () => {
   const { secret } = decodeToken(await cluster.berth('token', 'admin'));
   const { paths } = JSON.parse((await call('GET', '/v1/openapi.json', { secret })).body);
   const routes = Object.entries(paths).flatMap(([path, methods]) =>
@@ -85,7 +85,8 @@ test('only the page and the health route answer without a credential, and nothin
   expect(routes.length).toBeGreaterThan(10);
 
   for (const [method, path] of [...routes, ['GET', '/v1/openapi.json'], ['GET', '/']]) {
-    expect((await call(method, path)).status, `${method} ${path}`).toBe(['/', '/health'].includes(path) ? 200 : 401);
+    const isOpen = ['/', '/health', '/v1/join.sh'].includes(path);
+    expect((await call(method, path)).status, `${method} ${path}`).toBe(isOpen ? 200 : 401);
   }
   expect((await call('GET', '/v1/nodes', { secret: 'wrong' })).status).toBe(401);
   for (const notANode of [undefined, secret]) {
