@@ -51,7 +51,8 @@ test('the first guide takes a bare Debian 13 to a cluster that serves its page',
     if (host === 'n2') {
       await lab.output('n1', ['hostname', 'n2']);
       onTestFinished(() => lab.output('n1', ['hostname', 'n1']));
-      const args = ['agent', '--join', /berth1_\S+/.exec(screen)[0]];
+      // On a machine this slow, `berth install` may print only the command that makes the line.
+      const args = ['agent', '--join', /berth1_\S+/.exec(await type('sudo berth token agent --command'))[0]];
       const agent = new Daemon({ host: 'n1', dataDir: join(lab.dir, 'n2-agent'), args }).start();
       onTestFinished(() => agent.kill());
       await patiently(async () => expect(await type('sudo berth node ls')).toMatch(/^n2 +ready/m));
