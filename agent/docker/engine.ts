@@ -69,6 +69,9 @@ export interface NetworkView {
   isOurs: boolean;
 }
 
+/** Generic resources by kind, each as a count or as a list of ids. */
+export type DeclaredResources = Record<string, number | string[]>;
+
 /** What the engine contributes to the node's fingerprint. */
 export interface EngineFacts {
   version: string;
@@ -77,8 +80,8 @@ export interface EngineFacts {
   labels: Record<string, string>;
   plugins?: { volume: string[]; network: string[]; log: string[] };
   runtimes?: string[];
-  /** The engine's `node-generic-resources` by kind, each as a count or as a list of ids. */
-  genericResources?: Record<string, number | string[]>;
+  /** The engine's `node-generic-resources`. */
+  genericResources?: DeclaredResources;
   insecureRegistries?: string[];
   mirrors?: string[];
   lans?: LanNetwork[];

@@ -4,7 +4,7 @@ import { LAN_DRIVERS, type LanAddress, type LanNetwork } from '../../shared/mode
 import type { Clock } from '../../shared/util/clock.ts';
 import { overlaps } from '../../shared/util/ip.ts';
 import { DockerClient, type EngineInfo, type PluginInfo } from './client.ts';
-import type { EngineFacts, Owner } from './engine.ts';
+import type { DeclaredResources, EngineFacts, Owner } from './engine.ts';
 import { ApiError } from './errors.ts';
 import { identityOf } from './labels.ts';
 
@@ -26,7 +26,7 @@ function withoutLogin(url: string): string {
   return url.replace(/\/\/[^/]*@/, '//');
 }
 
-function genericResourcesOf({ GenericResources }: EngineInfo): Record<string, number | string[]> {
+function genericResourcesOf({ GenericResources }: EngineInfo): DeclaredResources {
   const counts = new Map<string, number>();
   const ids = new Map<string, string[]>();
   for (const { DiscreteResourceSpec: counted, NamedResourceSpec: named } of GenericResources ?? []) {

@@ -1,8 +1,6 @@
 import type { Fingerprint } from '../../shared/model/node.ts';
+import type { DeclaredResources } from '../docker/engine.ts';
 import { truncate } from './probe.ts';
-
-/** Generic resources by kind, each as a count or as a list of ids. */
-export type DeclaredResources = Record<string, number | string[]>;
 
 type Facts = Pick<Fingerprint, 'genericResources' | 'namedResources'>;
 

@@ -41,11 +41,10 @@ function statusLines({ backupTakenAt, nodes, volumes = [] }: RestoreStatus, isCo
 function restoredLines({ backupTakenAt, nodes, services, managerNodes }: Restored, isOnEtcd: boolean): string[] {
   const own = managerNodes.length === 1 ? managerNodes[0] : `NAME (one of ${managerNodes.join(', ')})`;
   const [role, name] = managerNodes.length === 0 ? ['manager', ''] : ['up', `--name ${own} and `];
+  const give = isOnEtcd ? 'Give it this --store,' : 'On a new machine, give it';
   return [
     `Restored the cluster as of ${backupTakenAt}: ${plural(nodes, 'node')} and ${plural(services, 'service')}.`,
-    isOnEtcd
-      ? `Start the manager with "berth install ${role}". Give it this --store, ${name}all the flags that it had.`
-      : `Start the manager with "berth install ${role}". On a new machine, give it ${name}all the flags that it had.`,
+    `Start the manager with "berth install ${role}". ${give} ${name}all the flags that it had.`,
     'If its address is new, give each agent --manager ADDRESS.',
     'If the nodes have changed since, nothing happens to them until you confirm: see "berth restore --status".',
   ];

@@ -3,6 +3,7 @@ import type { Device, Fingerprint } from '../../../shared/model/node.ts';
 import { type DeviceRequest, isComposeGpuRequest, type TaskSpec } from '../../../shared/model/spec.ts';
 import { parseBytes } from '../../../shared/util/quantity.ts';
 import { type Claims, deviceClaims } from '../state/claims.ts';
+import type { DeviceGrant } from '../state/records.ts';
 
 // Matches a task's device requests to the devices of one node.
 
@@ -71,9 +72,9 @@ export function requestsOn({ plain, forAmd }: SpecRequests, { drivers, devices =
   return drivers?.amd && !devices.some(({ vendor }) => vendor === 'nvidia') ? forAmd : plain;
 }
 
-/** Such a GPU is handed over by its id. One that the config file declares with paths is handed over by those. */
-export function isNvidiaGpu({ vendor, paths }: Device): boolean {
-  return vendor === 'nvidia' && !paths;
+/** An NVIDIA GPU is handed over by its id, unless the config file declares it with paths. Any other device is by its paths. */
+export function grantOf({ id, vendor, paths }: Device): DeviceGrant {
+  return { id, paths, isNvidiaGpu: (vendor === 'nvidia' && !paths) || undefined };
 }
 
 export function suits(parsed: ParsedRequest, device: Device): boolean {

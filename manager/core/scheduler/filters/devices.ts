@@ -6,8 +6,8 @@ import type { DeviceGrant } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import {
   freeMemoryOf,
+  grantOf,
   hasRoomFor,
-  isNvidiaGpu,
   type Match,
   matchDevices,
   type ParsedRequest,
@@ -109,7 +109,7 @@ function kindCheck(requests: SpecRequests, needs: string): Check {
 }
 
 function toGrant({ parsed, device }: Match): DeviceGrant {
-  return { id: device.id, request: parsed.index, paths: device.paths, isNvidiaGpu: isNvidiaGpu(device) || undefined };
+  return { ...grantOf(device), request: parsed.index };
 }
 
 /** Checks that enough of the suitable devices are free, and grants them. */

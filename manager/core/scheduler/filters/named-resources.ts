@@ -1,7 +1,7 @@
 import { deviceClaims, genericClaim } from '../../state/claims.ts';
 import type { DeviceGrant } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import { isNvidiaGpu } from '../device-matching.ts';
+import { grantOf } from '../device-matching.ts';
 import { holderNames } from '../explanations.ts';
 import { type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
 import { countOf, isKindUnknown, type NamedResource, namedResourcesOf } from '../generic-resources.ts';
@@ -11,7 +11,7 @@ import { resources } from './resources.ts';
 function toGrant(kind: string, { id, card }: NamedResource): DeviceGrant {
   const resource = { kind, id };
   if (!card) return { id: `${kind}=${id}`, resource };
-  return { id: card.id, resource, paths: card.paths, isNvidiaGpu: isNvidiaGpu(card) || undefined };
+  return { ...grantOf(card), resource };
 }
 
 function checkOf(kind: string, amount: number, state: State): Check {
