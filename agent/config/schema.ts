@@ -125,7 +125,7 @@ export const AgentConfig = section({
   host_volumes: optional(mapping(Name, section({ path: Path, read_only: optional(Flag) }))),
   generic_resources: optional(mapping(Name, CountOrIds)),
   devices: optional(Devices),
-  images: optional(section({ keep_unused: optional(KeepMs) })),
+  images: optional(section({ keep_unused: optional(KeepMs), pre_pull: optional(Bytes) })),
   reserved: optional(section({ memory: optional(Bytes), cpus: optional(Cpus) })),
   csi: optional(mapping(Name, CsiPlugin)),
   cni: optional(section({ config_dirs: optional(list(Path)), bin_dirs: optional(list(Path)) })),

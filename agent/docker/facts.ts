@@ -1,8 +1,10 @@
 // What the node's fingerprint says of its engine: version, plugins, registries and LAN networks.
+
 import type Docker from 'dockerode';
 import { LAN_DRIVERS, type LanAddress, type LanNetwork } from '../../shared/model/network.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { overlaps } from '../../shared/util/ip.ts';
+import type { HostFiles } from '../util/host-files.ts';
 import { DockerClient, type EngineInfo, type PluginInfo } from './client.ts';
 import type { DeclaredResources, EngineFacts, Owner } from './engine.ts';
 import { ApiError } from './errors.ts';
@@ -142,4 +144,23 @@ export async function lansOf(
     });
   }
   return lans.sort((a, b) => (a.name < b.name ? -1 : 1));
+}
+
+/** The parts of `docker info` that say where the engine stores things. */
+export type StorageInfo = Pick<EngineInfo, 'DockerRootDir' | 'DriverStatus' | 'Containerd'>;
+
+export function hasContainerdStore({ DriverStatus }: StorageInfo): boolean {
+  return DriverStatus?.some(([, value]) => value === 'io.containerd.snapshotter.v1') === true;
+}
+
+/**
+ * The folders that the engine fills, that of its images last. With the containerd image store, images and containers' files are in containerd's
+ * folder, wherever `data-root` is. Only a containerd that Docker has started itself keeps them below `data-root`.
+ */
+export async function engineFolders(info: StorageInfo, files: HostFiles): Promise<string[]> {
+  const isHostContainerd = /^(\/var)?\/run\/containerd\//.test(info.Containerd?.Address ?? '');
+  if (!hasContainerdStore(info) || !isHostContainerd) return [info.DockerRootDir];
+  const config = await files.text('/etc/containerd/config.toml').catch(() => undefined);
+  const [topLevel = ''] = (config ?? '').split(/^\s*\[/m);
+  return [info.DockerRootDir, /^\s*root\s*=\s*["'](.+?)["']/m.exec(topLevel)?.[1] ?? '/var/lib/containerd'];
 }

@@ -7,6 +7,7 @@ import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { formatBytes } from '../../shared/util/quantity.ts';
 import { DockerClient, type EngineInfo } from '../docker/client.ts';
+import { engineFolders, type StorageInfo } from '../docker/facts.ts';
 import { engineFindings, obstacleIn } from '../hooks/network/checks.ts';
 import { run } from '../hooks/network/kernel/programs.ts';
 import { finding } from '../util/finding.ts';
@@ -67,22 +68,6 @@ export async function dockerFindings(signal: AbortSignal, agentFolder: string | 
 }
 
 const LEAST_FREE_BYTES = 1024 ** 3;
-
-/** The parts of `docker info` that say where the engine stores things. */
-type StorageInfo = Pick<EngineInfo, 'DockerRootDir' | 'DriverStatus' | 'Containerd'>;
-
-/**
- * The folders that the engine fills. With the containerd image store, images and containers' files are in containerd's
- * folder, wherever `data-root` is. Only a containerd that Docker has started itself keeps them below `data-root`.
- */
-export async function engineFolders(info: StorageInfo, files: HostFiles): Promise<string[]> {
-  const hasStore = info.DriverStatus?.some(([, value]) => value === 'io.containerd.snapshotter.v1');
-  const isHostContainerd = /^(\/var)?\/run\/containerd\//.test(info.Containerd?.Address ?? '');
-  if (!hasStore || !isHostContainerd) return [info.DockerRootDir];
-  const config = await files.text('/etc/containerd/config.toml').catch(() => undefined);
-  const [topLevel = ''] = (config ?? '').split(/^\s*\[/m);
-  return [info.DockerRootDir, /^\s*root\s*=\s*["'](.+?)["']/m.exec(topLevel)?.[1] ?? '/var/lib/containerd'];
-}
 
 /**
  * Checks the fullest of the engine's disks. There is no finding for a remote or rootless engine, whose folders the

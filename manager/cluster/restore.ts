@@ -13,7 +13,7 @@ import { entriesOf, FORMAT_KEY, readState } from '../store/codec.ts';
 import type { EtcdOptions } from '../store/etcd/connection.ts';
 import { Damaged, type Entry, type Store } from '../store/store.ts';
 import { readContent } from '../workers/backup/content.ts';
-import { imagePathOf } from '../workers/images/store.ts';
+import { imagePathOf } from '../workers/images/folder.ts';
 import { Vault } from '../workers/secrets/vault.ts';
 import { fetchImage, readClusterState } from '../workers/snapshots/cluster-state.ts';
 import { Restic } from '../workers/snapshots/restic.ts';

@@ -6,6 +6,7 @@ import { takeBackup } from './backup/content.ts';
 import type { BackupOptions } from './backup/schedule.ts';
 import { RegistryLookUp } from './images/look-up.ts';
 import { ImagePinner } from './images/pinner.ts';
+import { PrePuller } from './images/pre-pull.ts';
 import { ImageStore } from './images/store.ts';
 import { UpdateChecker } from './images/update-check.ts';
 import { InventoryWorker } from './inventory.ts';
@@ -41,6 +42,7 @@ export interface Workers extends VolumeWorkers, Pick<WorkerOptions, 'examineStor
   imageStore: ImageStore;
   registries: RegistryLookUp;
   pinner: ImagePinner;
+  prePuller: PrePuller;
   planner: Planner;
   usage: UsageReader;
   updates: UpdateChecker;
@@ -68,6 +70,7 @@ export async function startWorkers(context: WorkerContext, options: WorkerOption
   let exporter: Promise<MetricsExporter> | undefined;
   return {
     ...{ inventory, ...volumes, imageStore, registries, pinner, examineStore },
+    prePuller: new PrePuller(context),
     planner: new Planner(context),
     usage: new UsageReader(context),
     updates: new UpdateChecker({ ...context, ...options, registries }),

@@ -2,7 +2,7 @@
 // from it, and clients are typed by it. Clients import only its types, so that they don't load zod.
 
 import { z } from 'zod';
-import { ImageAnswer, ImageId, ImageQuestion, RegistryLogin } from '../model/image.ts';
+import { Digest, ImageAnswer, ImageId, ImageQuestion, RegistryLogin } from '../model/image.ts';
 import { FloatingAddressRequest, FloatingAddressView, NetworkRequest, NetworkView } from '../model/network.ts';
 import { ObjectName, Tree } from '../model/secrets.ts';
 import { StackSpec } from '../model/spec.ts';
@@ -94,6 +94,7 @@ const ByName = z.object({ name: z.string() });
 const ByObjectName = z.object({ name: ObjectName });
 const ByDataName = z.object({ name: DataName });
 const ByImageId = z.object({ id: ImageId });
+const ByDigest = z.object({ digest: Digest });
 const ById = z.object({ id: z.string().max(64) });
 
 export const ROUTES = {
@@ -432,17 +433,38 @@ export const ROUTES = {
     params: ByImageId,
     answer: Stored,
   },
+  'POST /v1/layers/:digest/reserve': {
+    summary: 'Tell whether the manager has a layer, and keep it for the image that follows',
+    access: 'admin',
+    params: ByDigest,
+    answer: Stored,
+  },
+  'PUT /v1/layers/:digest': {
+    summary: "Send one of an image's layers, plain or under gzip, as application/octet-stream",
+    access: 'admin',
+    params: ByDigest,
+    upload: true,
+    answer: Stored,
+  },
   'PUT /v1/images/:id': {
-    summary: 'Send an image as `docker save` writes it, as application/octet-stream',
+    summary:
+      'Send an image as `docker save` writes it, as application/octet-stream; layers that the manager has may be left out',
     access: 'admin',
     params: ByImageId,
     upload: true,
     answer: Stored,
   },
   'GET /v1/node/images/:id': {
-    summary: "Fetch an image that one of the node's tasks needs",
+    summary: "Fetch an image that one of the node's tasks needs, without its first `skip` layers",
     access: 'node',
     params: ByImageId,
+    query: z.object({ skip: z.coerce.number().int().min(0).default(0) }),
+  },
+  'GET /v1/node/images/:id/layers': {
+    summary: 'List the layers that such a fetch can leave out, from the lowest up',
+    access: 'node',
+    params: ByImageId,
+    answer: z.object({ diffIds: z.array(z.string()) }),
   },
   'PUT /v1/node/images/:id': {
     summary: 'Send an image that a service runs and the manager lacks',

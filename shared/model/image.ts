@@ -7,6 +7,8 @@ export const MAX_SHIPPED_PLATFORMS = 16;
 /** An image's id on the engine that built or exported it. */
 export const ImageId = z.string().regex(/^sha256:[0-9a-f]{64}$/, 'an image id is "sha256:" and 64 hex digits');
 
+export const Digest = z.string().regex(/^sha256:[0-9a-f]{64}$/, 'a digest is "sha256:" and 64 hex digits');
+
 /** An image that the CLI uploaded to the manager, from which nodes fetch it without a registry. */
 export const ShippedImage = z.object({
   id: ImageId,

@@ -53,6 +53,8 @@ export const SINCE = {
   leases: '0.10.0',
   /** Fetches a new version from its manager, restarts into it, and goes back if that fails. Managers do so too. */
   upgrade: '0.11.0',
+  /** Pulls the images of the services that it would take over from a lost node. */
+  prePull: '0.12.0',
 } as const;
 
 /**

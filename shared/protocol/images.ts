@@ -1,12 +1,14 @@
 import { z } from 'zod';
 import { ImageId, ShippedImage } from '../model/image.ts';
 import { DIGEST } from '../model/image-reference.ts';
+import { Assignment } from '../model/task.ts';
 import { callsOf } from './call.ts';
 import { SINCE } from './gates.ts';
 
 // What managers ask of agents about the images on their engines.
 
 export const MAX_LISTED = 20;
+export const MAX_PRE_PULLED = 200;
 
 const NodeImage = ShippedImage.extend({
   /**
@@ -54,6 +56,13 @@ export const INSPECT_IMAGE = call(
 
 /** Has the agent upload an image to the manager's image store. The agent answers once the image is stored. */
 export const UPLOAD_IMAGE = call('upload', z.object({ id: ImageId }), z.object({}));
+
+/** Replaces the images that the agent pulls in the background, as far as they fit. The most important comes first. */
+export const PRE_PULL = callsOf('images', SINCE.prePull)(
+  'pre-pull',
+  z.object({ tasks: z.array(Assignment) }),
+  z.object({}),
+);
 
 export type NodeImage = z.infer<typeof NodeImage>;
 export type ServiceQuery = z.infer<typeof ServiceQuery>;

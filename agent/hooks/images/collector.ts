@@ -24,10 +24,15 @@ const RECHECK_MS = 3_600_000;
 
 /**
  * The file's format. By id, it has the images that the node has only because Berth fetched them, with the names that
- * the fetch added.
+ * the fetch added. `prePulledBytes` is the size of a pre-pulled image, until a task needs it.
  */
-const Fetched = z.record(z.string(), z.object({ names: z.array(z.string()), unusedSinceMs: z.number().optional() }));
+const Fetched = z.record(
+  z.string(),
+  z.object({ names: z.array(z.string()), unusedSinceMs: z.number().optional(), prePulledBytes: z.number().optional() }),
+);
 type Entry = z.infer<typeof Fetched>[string];
+
+export type Purpose = 'task' | 'pre-pull';
 
 type Context = Pick<HostContext, 'state' | 'clock' | 'log' | 'docker'>;
 
@@ -44,6 +49,8 @@ export class ImageCollector {
    * nothing is removed.
    */
   private needed: string[] | undefined;
+  /** The same for the images to pre-pull. Until a manager has sent those, no pre-pulled image counts as unused. */
+  private prePulls: string[] | undefined;
   private timer: { atMs: number; cancel: Cancel } | undefined;
   private readonly sweeps = new KeyedMutex();
   private retries = 0;
@@ -70,7 +77,7 @@ export class ImageCollector {
   }
 
   /** Runs a pull or a load, and records its image for collection unless the engine already had it under any name. */
-  async track(name: string, fetch: () => Promise<void>): Promise<void> {
+  async track(name: string, fetch: () => Promise<void>, purpose: Purpose = 'task'): Promise<void> {
     const earlier = await listImages(this.context.docker());
     await fetch();
     const image = await findImage(this.context.docker(), name);
@@ -79,7 +86,9 @@ export class ImageCollector {
     const own = this.fetched.get(image.id);
     if (before && !own) return;
     const added = image.names.filter((each) => !before?.names.includes(each));
-    this.fetched.set(image.id, { names: [...new Set([...(own?.names ?? []), ...added])] });
+    const listed = purpose === 'pre-pull' && !own ? await listImages(this.context.docker()) : [];
+    const prePulledBytes = listed.find(({ id }) => id === image.id)?.bytes;
+    this.fetched.set(image.id, { names: [...new Set([...(own?.names ?? []), ...added])], prePulledBytes });
     this.save();
     this.sweepSoon();
   }
@@ -91,6 +100,31 @@ export class ImageCollector {
     this.sweepSoon();
   }
 
+  setPrePulls(names: string[]): void {
+    this.prePulls = names;
+    this.sweepSoon();
+  }
+
+  /** The size of the pre-pulled images that no task has needed: of all, or of those that the manager still wants. */
+  prePulledBytes(which?: 'wanted'): number {
+    const entries = [...this.fetched.values()].filter(({ unusedSinceMs }) => !which || unusedSinceMs === undefined);
+    return entries.reduce((sum, { prePulledBytes = 0 }) => sum + prePulledBytes, 0);
+  }
+
+  /** Removes pre-pulled images until the rest fit in `budgetBytes`: first the unwanted ones, then the latest. */
+  removePrePulled(budgetBytes: number): Promise<void> {
+    return this.sweeps.take(FILE, async () => {
+      if (this.prePulledBytes() === 0) return;
+      await this.sweep(this.keepMs());
+      const isWanted = ([, { unusedSinceMs }]: [string, Entry]): number => Number(unusedSinceMs === undefined);
+      for (const [id, entry] of [...this.fetched].reverse().sort((a, b) => isWanted(a) - isWanted(b))) {
+        if (this.prePulledBytes() <= budgetBytes) break;
+        if (entry.prePulledBytes && (await this.remove(this.context.docker(), id, entry))) this.fetched.delete(id);
+      }
+      this.save();
+    });
+  }
+
   sweepSoon(): void {
     this.retries = 0;
     this.sweepIn(SETTLE_MS);
@@ -99,6 +133,7 @@ export class ImageCollector {
   /** Removes every fetched image that can be removed, without waiting for `keep_unused`. */
   async leave(): Promise<void> {
     this.needed = [];
+    this.prePulls = [];
     await this.queueSweep(() => 0);
   }
 
@@ -138,18 +173,19 @@ export class ImageCollector {
   }
 
   private async sweep(keepMs: number): Promise<void> {
-    const { needed, fetched, context } = this;
+    const { needed, prePulls, fetched, context } = this;
     if (!needed || fetched.size === 0) return;
     const api = context.docker();
     const entries = [...fetched];
-    const neededIds = new Set<string | undefined>();
-    for (const name of needed) neededIds.add((await findImage(api, name).catch(unlessInvalid))?.id);
+    const [neededIds, wantedIds] = [await idsOf(api, needed), await idsOf(api, prePulls ?? [])];
     let isAnyInUse = false;
     for (const [id, entry] of entries) {
       // If the needed images have changed meanwhile, `setNeeded` has asked for another sweep.
       if (this.needed !== needed || this.stopped) return;
       const nowMs = context.clock.nowMs();
-      entry.unusedSinceMs = neededIds.has(id) ? undefined : Math.min(entry.unusedSinceMs ?? nowMs, nowMs);
+      if (neededIds.has(id)) entry.prePulledBytes = undefined;
+      const isKept = neededIds.has(id) || wantedIds.has(id) || (!prePulls && entry.prePulledBytes !== undefined);
+      entry.unusedSinceMs = isKept ? undefined : Math.min(entry.unusedSinceMs ?? nowMs, nowMs);
       if (entry.unusedSinceMs === undefined) continue;
       const leftMs = entry.unusedSinceMs + keepMs - nowMs;
       if (leftMs > 0) this.sweepIn(Math.min(leftMs, RECHECK_MS));
@@ -183,6 +219,12 @@ export class ImageCollector {
   private save(): void {
     if (!this.stopped) this.file.save({ text: JSON.stringify(Object.fromEntries(this.fetched)), taskIds: [] });
   }
+}
+
+async function idsOf(api: DockerClient, names: string[]): Promise<Set<string | undefined>> {
+  const ids = new Set<string | undefined>();
+  for (const name of names) ids.add((await findImage(api, name).catch(unlessInvalid))?.id);
+  return ids;
 }
 
 /**

@@ -6,10 +6,13 @@ export interface KnownImage {
   id: string;
   /** The image's tags and digests. */
   names: string[];
+  /** With the layers that it shares. On the containerd store, only a listing counts the unpacked files. */
+  bytes: number;
 }
 
-function knownImage({ Id, RepoTags, RepoDigests }: Docker.ImageInfo | Docker.ImageInspectInfo): KnownImage {
-  return { id: Id, names: [...(RepoTags ?? []), ...(RepoDigests ?? [])].filter((name) => !name.startsWith('<none>')) };
+function knownImage({ Id, RepoTags, RepoDigests, Size }: Docker.ImageInfo | Docker.ImageInspectInfo): KnownImage {
+  const names = [...(RepoTags ?? []), ...(RepoDigests ?? [])].filter((name) => !name.startsWith('<none>'));
+  return { id: Id, names, bytes: Size };
 }
 
 /** The image of the first of these names or ids that the engine has. */

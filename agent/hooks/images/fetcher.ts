@@ -9,7 +9,7 @@ import { imageOf } from '../../docker/image.ts';
 import { Puller } from '../../docker/images.ts';
 import type { HostContext } from '../context.ts';
 import type { ImageProvider } from '../task-hook.ts';
-import type { ImageCollector } from './collector.ts';
+import type { ImageCollector, Purpose } from './collector.ts';
 import { findImage } from './engine-images.ts';
 import { loadImage } from './load.ts';
 
@@ -60,22 +60,23 @@ export class ImageFetcher implements ImageProvider {
   }
 
   async fetch(task: Assignment, engine: EngineSession, signal: AbortSignal): Promise<void> {
-    const { context, collector } = this;
+    const { context } = this;
     const { imageSource, platform } = task.container;
     const image = imageOf(task);
-    const shipped = shippedFor(task, this.platform);
-    if (shipped) return collector.track(shippedTag(shipped.id), () => loadImage(context, image, shipped.id, signal));
-    if (imageSource?.pullPolicy === 'never')
-      throw new EngineError('refused', `image ${image} is not on the node, and its pull_policy is never`);
     try {
-      await collector.track(image, () => this.pull(image, platform, signal));
+      await this.download(task, signal, 'task');
     } catch (error) {
       // With `pull_policy: always`, a registry that is down must not stop a service whose image the node has. `repin`
       // is the exception: the service is still running then, and the node's copy may be older than what it runs.
-      if (imageSource?.pullPolicy !== 'always' || imageSource.repin || !(await engine.hasImage(image, platform)))
-        throw error;
+      const mayUseOwn = imageSource?.pullPolicy === 'always' && !imageSource.repin && !imageSource.shipped?.length;
+      if (!mayUseOwn || !(await engine.hasImage(image, platform))) throw error;
       context.log.warn({ image }, `using the image that the node has: ${messageOf(error)}`);
     }
+  }
+
+  /** Fetches the image of a task that the node doesn't have yet, and may never get. */
+  prePull(task: Assignment, signal: AbortSignal): Promise<void> {
+    return this.download(task, signal, 'pre-pull');
   }
 
   /** Runs a shipped image by its id, because on this node its name may belong to another image. */
@@ -84,6 +85,18 @@ export class ImageFetcher implements ImageProvider {
     if (!shipped) return task;
     const found = await findImage(this.context.docker(), shippedTag(shipped.id), shipped.id);
     return { ...task, container: { ...task.container, image: found?.id ?? shipped.id } };
+  }
+
+  private async download(task: Assignment, signal: AbortSignal, purpose: Purpose): Promise<void> {
+    const { context, collector } = this;
+    const { imageSource, platform } = task.container;
+    const image = imageOf(task);
+    const shipped = shippedFor(task, this.platform);
+    if (shipped)
+      return collector.track(shippedTag(shipped.id), () => loadImage(context, image, shipped.id, signal), purpose);
+    if (imageSource?.pullPolicy === 'never')
+      throw new EngineError('refused', `image ${image} is not on the node, and its pull_policy is never`);
+    await collector.track(image, () => this.pull(image, platform, signal), purpose);
   }
 
   private async pull(image: string, platform: string | undefined, signal: AbortSignal): Promise<void> {

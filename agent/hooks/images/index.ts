@@ -1,9 +1,11 @@
+import { PRE_PULL } from '../../../shared/protocol/images.ts';
 import { KEEP_IMAGES } from '../../../shared/protocol/standby.ts';
 import type { HostContext } from '../context.ts';
 import { handle, type TaskHook } from '../task-hook.ts';
 import { imageHandlers } from './calls.ts';
 import { DEFAULT_KEEP_MS, ImageCollector } from './collector.ts';
 import { ImageFetcher, namesOf } from './fetcher.ts';
+import { findImageDisk, PrePulls } from './pre-pull.ts';
 
 /**
  * The task hook that fetches tasks' images, removes them once they are unused, and answers the manager's questions
@@ -24,6 +26,11 @@ export async function openImages(context: HostContext): Promise<TaskHook> {
     for (const task of tasks) if (!(await fetcher.has(task, engine))) await fetcher.fetch(task, engine, signal);
     return {};
   });
+  const prePulls = new PrePulls({ context, fetcher, collector, findDisk: () => findImageDisk(context) });
+  const prePull = handle(PRE_PULL, async ({ tasks }) => {
+    prePulls.set(tasks);
+    return {};
+  });
   return {
     images: fetcher,
     prepare: (task) => fetcher.prepare(task),
@@ -33,8 +40,8 @@ export async function openImages(context: HostContext): Promise<TaskHook> {
     },
     engineFound: () => collector.sweepSoon(),
     beforeRemove: async () => collector.sweepSoon(),
-    handlers: [...imageHandlers(context), keepImages],
-    leave: () => collector.leave(),
-    stop: () => collector.stop(),
+    handlers: [...imageHandlers(context), keepImages, prePull],
+    leave: () => prePulls.stop().then(() => collector.leave()),
+    stop: () => prePulls.stop().then(() => collector.stop()),
   };
 }

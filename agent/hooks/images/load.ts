@@ -1,13 +1,19 @@
 import { Readable } from 'node:stream';
+import { z } from 'zod';
+import { withQuery } from '../../../shared/client/api.ts';
 import { shippedTag } from '../../../shared/model/image.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
+import type { Filters } from '../../docker/client.ts';
 import { EngineError } from '../../docker/engine.ts';
 import { ApiError } from '../../docker/errors.ts';
+import { hasContainerdStore } from '../../docker/facts.ts';
 import { PULL_STALL_MS } from '../../docker/images.ts';
 import { redact } from '../../docker/redact.ts';
 import type { HostContext } from '../context.ts';
 import { removeName } from './engine-images.ts';
+
+const Layers = z.object({ diffIds: z.array(z.string()) });
 
 /** An engine may send nothing for this long while it unpacks a large image onto a slow SD card. */
 const UNPACK_TIMEOUT_MS = 3_600_000;
@@ -18,11 +24,40 @@ const UNPACK_TIMEOUT_MS = 3_600_000;
  */
 const UNPACK_FAILURE = /^Error unpacking image \S+: (.+)/m;
 
-/** Streams an image from the manager into the engine, which checks each layer against its digest. */
-export async function loadImage(
+/**
+ * How many of an image's layers, from the lowest up, the engine has as the lowest layers of another image. The
+ * containerd store also needs a layer's compressed form to be the manager's, so only shipped images count there.
+ */
+async function layersHeld({ docker, manager }: HostContext, id: string): Promise<number> {
+  const api = docker();
+  const { diffIds } = Layers.parse(await manager().call('GET', `/v1/node/images/${id}/layers`));
+  const filters: Filters = hasContainerdStore(await api.info()) ? { reference: [shippedTag('*')] } : {};
+  let most = 0;
+  for (const { Id } of await api.listImages({ filters })) {
+    const held = (await api.inspectImage(Id))?.RootFS.Layers ?? [];
+    const differsAt = diffIds.findIndex((diffId, index) => held[index] !== diffId);
+    most = Math.max(most, differsAt < 0 ? diffIds.length : differsAt);
+  }
+  return most;
+}
+
+/** Fetches a shipped image from the manager, without the layers that the engine has. */
+export async function loadImage(context: HostContext, image: string, id: string, signal: AbortSignal): Promise<void> {
+  // Whatever keeps the layers from being counted is reported by the load, if it fails too.
+  const skip = await layersHeld(context, id).catch(() => 0);
+  try {
+    await load(context, { image, id, skip }, signal);
+  } catch (error) {
+    if (skip === 0 || !(error instanceof EngineError) || error.kind !== 'refused') throw error;
+    // Someone may have removed the other image meanwhile.
+    await load(context, { image, id, skip: 0 }, signal);
+  }
+}
+
+/** Streams an archive from the manager into the engine, which checks each layer against its digest. */
+async function load(
   context: HostContext,
-  image: string,
-  id: string,
+  { image, id, skip }: { image: string; id: string; skip: number },
   abandoned: AbortSignal,
 ): Promise<void> {
   const { clock } = context;
@@ -49,7 +84,9 @@ export async function loadImage(
   }
   try {
     watch(PULL_STALL_MS);
-    const bytes = await context.manager().open('GET', `/v1/node/images/${id}`, undefined, signal);
+    const bytes = await context
+      .manager()
+      .open('GET', withQuery(`/v1/node/images/${id}`, { skip: skip || undefined }), undefined, signal);
     const archive = Readable.from(watched(bytes), { objectMode: false });
     const answer = await api.loadImage(archive, { signal, timeoutMs: Infinity });
     for await (const { errorDetail, error, stream = '' } of answer) {

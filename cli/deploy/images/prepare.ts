@@ -7,9 +7,10 @@ import type { LocalStack } from '../../compose/translate/draft.ts';
 import type { Session } from '../../context.ts';
 import type { PrepareStep, Purpose } from '../preparation.ts';
 import { Builder, type BuildOrder, buildOf, buildOrders, missingSource } from './build.ts';
-import { choose, sendImage } from './choose.ts';
+import { choose } from './choose.ts';
 import { LocalEngine, type LocalImage } from './docker.ts';
 import { loginsFor, proxyVariables, readDockerConfigs, withProxies } from './docker-config.ts';
+import { sendImage } from './send.ts';
 import { sourceHashOf } from './source-hash.ts';
 
 /** The inputs and the growing results of resolving one stack's images. */

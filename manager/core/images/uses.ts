@@ -2,6 +2,7 @@
 
 import { referenceOf, withTag } from '../../../shared/model/image-reference.ts';
 import type { TaskSpec } from '../../../shared/model/spec.ts';
+import type { Assignment } from '../../../shared/model/task.ts';
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import type { Login } from '../state/images.ts';
 import { isWanted } from '../state/queries.ts';
@@ -70,22 +71,31 @@ export function dropsImage(change: Change): boolean {
 }
 
 /** The specs of the node's tasks, and of the services that it is the standby of. */
-function specsOn(state: State, node: Node): Spec[] {
+export function specsOn(state: State, node: Node): Spec[] {
   const standbys = [...state.volumes.tables.standby.values()].filter(({ nodeId }) => nodeId === node.id);
   const services = standbys.flatMap((standby) => standby.services.flatMap((name) => state.services.get(name) ?? []));
   const tasks = [...state.tasksByNode.of(node.id).values()].filter(isWanted);
   return [...new Set([...tasks, ...services].map(({ spec }) => spec))];
 }
 
-/** Whether one of the node's own tasks runs this shipped image. */
-export function needsShipped(state: State, node: Node, id: string): boolean {
-  return specsOn(state, node).some((spec) => shippedIds(spec).includes(id));
+/** Whether one of these specs runs this shipped image. */
+export function needsShipped(specs: Spec[], id: string): boolean {
+  return specs.some((spec) => shippedIds(spec).includes(id));
 }
 
-/** The registry login for an image. A node gets it only for an image that one of its own tasks runs. */
-export function loginForNode(state: State, node: Node, image: string): Login | undefined {
-  const specs = specsOn(state, node).filter((spec) => withTag(imageReferenceOf(spec)) === image);
-  return specs.map((spec) => loginOf(state, spec)).find(Boolean);
+/** The registry login for an image, if one of these specs runs it. */
+export function loginFor(state: State, specs: Spec[], image: string): Login | undefined {
+  const users = specs.filter((spec) => withTag(imageReferenceOf(spec)) === image);
+  return users.map((spec) => loginOf(state, spec)).find(Boolean);
+}
+
+/** As much of a task as a node needs to fetch the spec's image beforehand. */
+export function imageTaskOf(spec: Spec): Assignment {
+  const { imageSource, platform } = spec.container;
+  // `always` is for starts. Here it would pull an image that the node has.
+  const source = imageSource?.pullPolicy === 'always' ? { ...imageSource, pullPolicy: undefined } : imageSource;
+  const container = { image: imageReferenceOf(spec), imageSource: source, platform };
+  return { id: 'image', stack: spec.stack, service: spec.service, slot: '1', desired: 'ready', container };
 }
 
 /**

@@ -1,36 +1,31 @@
-// Checks and repacks an image as `docker save` writes it. An archive can set any tag on the engine that loads it, and
-// may hold another image than its sender says, so none is passed on to nodes as it came.
+// Checks an uploaded image, and writes the archive that nodes load. An upload can set any tag on the engine that loads
+// it, and may hold another image than its sender says, so none is passed on to nodes as it came.
 import { createHash } from 'node:crypto';
-import { posix } from 'node:path';
-import type { Writable } from 'node:stream';
+import type { FileHandle } from 'node:fs/promises';
+import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import type { Extract, Pack } from 'tar-stream';
 import { z } from 'zod';
-import { shippedTag } from '../../../shared/model/image.ts';
-import { InputError } from '../../../shared/util/errors.ts';
+import { Digest, shippedTag } from '../../../shared/model/image.ts';
+import { blobName, damaged, digestInName, type ImageOutline, MANIFEST } from '../../../shared/util/image-archive.ts';
 
-const MAX_ENTRIES = 10_000;
-/** The manifest and the configuration are kept in memory until the archive's end, when they are checked. */
-const MAX_JSON_BYTES = 4 * 1024 ** 2;
-const MAX_HELD_BYTES = 32 * 1024 ** 2;
-const MANIFEST = 'manifest.json';
-const BLOBS = 'blobs/sha256/';
-/** The names of configurations and layers. All else is left out: `repositories` and `index.json` would set tags. */
-const CONTENT = /^(blobs\/sha256\/)?[0-9a-f]{64}(\.json|\.tar|\/layer\.tar)?$/;
+const OCI = 'application/vnd.oci.image';
+const READ_BYTES = 1024 ** 2;
 
 const Manifest = z.tuple([z.object({ Config: z.string(), Layers: z.array(z.string()).nullable() })]);
 const Config = z.object({ rootfs: z.object({ diff_ids: z.array(z.string()).nullish() }) });
 
-/** What was seen of an archive's entries, by their names. `texts` has the entries that look like JSON. */
-interface Contents {
-  digests: Map<string, string>;
-  links: Map<string, string>;
-  texts: Map<string, Buffer>;
+/** An image as the manager stores it: its configuration in base64, and the digests of its layers as they were saved. */
+export const StoredImage = z.object({ config: z.base64(), layers: z.array(Digest) });
+export type StoredImage = z.infer<typeof StoredImage>;
+
+/** A layer's compressed bytes, and their digest. */
+export interface OpenLayer {
+  blob: string;
+  size: number;
+  file: FileHandle;
 }
 
-function damaged(cause: string): InputError {
-  return new InputError(`that is not a whole image as "docker save" writes it: ${cause}`);
-}
+const digestOf = (bytes: Buffer | string): string => `sha256:${createHash('sha256').update(bytes).digest('hex')}`;
 
 function parse<T>(schema: z.ZodType<T>, text: Buffer | undefined, what: string): T {
   try {
@@ -40,96 +35,87 @@ function parse<T>(schema: z.ZodType<T>, text: Buffer | undefined, what: string):
   }
 }
 
+/** The digests of an image's layers when they are not compressed. Docker knows layers by these. */
+export function diffIdsOf({ config }: Pick<StoredImage, 'config'>): string[] {
+  return parse(Config, Buffer.from(config, 'base64'), 'configuration').rootfs.diff_ids ?? [];
+}
+
 /**
- * The blobs that an index or a manifest refers to, directly or not. A blob that doesn't match its digest is not
+ * The digests that an index or a manifest refers to, directly or not. A blob that doesn't match its digest is not
  * followed.
  */
-function blobsUnder(id: string, { digests, texts }: Contents): Set<string> {
-  const names = new Set([BLOBS + id.replace('sha256:', '')]);
-  for (const name of names) {
-    if (digests.get(name) !== `sha256:${name.slice(BLOBS.length)}`) continue;
-    for (const [, hex] of String(texts.get(name)).matchAll(/"digest":\s*"sha256:([0-9a-f]{64})"/g))
-      names.add(BLOBS + hex);
+function digestsUnder(id: string, { texts }: ImageOutline): Set<string> {
+  const digests = new Set([id]);
+  for (const digest of digests) {
+    const text = texts.get(blobName(digest));
+    if (!text || digestOf(text) !== digest) continue;
+    for (const [, found = ''] of String(text).matchAll(/"digest":\s*"(sha256:[0-9a-f]{64})"/g)) digests.add(found);
   }
-  return names;
+  return digests;
 }
 
-/** Checks the image against its id, and returns a manifest that loads it under Berth's tag alone. */
-function manifestFor(id: string, contents: Contents): string {
-  const { digests, links, texts } = contents;
-  const [{ Config: config, Layers }] = parse(Manifest, texts.get(MANIFEST), 'manifest of one image');
-  const diffIds = parse(Config, texts.get(config), 'configuration').rootfs.diff_ids ?? [];
+/** Throws unless the outline is of the image `id`, and every layer of it is stored. */
+export function checkImage(id: string, outline: ImageOutline, isStored: (layer: string) => boolean): StoredImage {
+  const { texts, layers: sent, links } = outline;
+  const [{ Config: configName, Layers }] = parse(Manifest, texts.get(MANIFEST), 'manifest of one image');
+  const text = texts.get(configName) ?? Buffer.alloc(0);
+  const config = text.toString('base64');
+  const diffIds = diffIdsOf({ config });
   // An engine with containerd's store names an image after its manifest, and keeps layers compressed.
-  const isBlob = (name: string): boolean => digests.get(name) === `sha256:${name.slice(BLOBS.length)}`;
-  const isByManifest = isBlob(config) && blobsUnder(id, contents).has(config);
-  if (digests.get(config) !== id && !isByManifest) throw damaged('it is another image than its id says');
-  const layers = (Layers ?? []).map((name) => links.get(name) ?? name);
-  const isWhole = (name: string, index: number): boolean => digests.get(name) === diffIds[index] || isBlob(name);
+  const under = digestsUnder(id, outline);
+  if (!under.has(digestOf(text))) throw damaged('it is another image than its id says');
+  const names = (Layers ?? []).map((name) => links.get(name) ?? name);
+  const layers = names.map((name) => sent.get(name) ?? digestInName(name) ?? '');
+  const isWhole = (layer: string, index: number): boolean =>
+    isStored(layer) && (layer === diffIds[index] || under.has(layer));
   if (layers.length !== diffIds.length || !layers.every(isWhole)) throw damaged('a layer is missing or has changed');
-  return JSON.stringify([{ Config: config, RepoTags: [shippedTag(id)], Layers: layers }]);
-}
-
-async function copyEntries(entries: Extract, pack: Pack): Promise<Contents> {
-  const contents: Contents = { digests: new Map(), links: new Map(), texts: new Map() };
-  let [count, heldBytes] = [0, 0];
-  for await (const entry of entries) {
-    const { name, type, size = 0, linkname } = entry.header;
-    if (++count > MAX_ENTRIES) throw damaged(`it has more than ${MAX_ENTRIES} entries`);
-    const isContent = CONTENT.test(name);
-    if (isContent && type === 'symlink')
-      contents.links.set(name, posix.join(posix.dirname(name), linkname?.slice(0, 200) ?? ''));
-    if (type !== 'file' || (!isContent && name !== MANIFEST)) {
-      entry.resume();
-      continue;
-    }
-    const hash = createHash('sha256');
-    const held: Buffer[] = [];
-    const read = async function* (): AsyncGenerator<Buffer> {
-      let isJson: boolean | undefined;
-      for await (const chunk of entry as AsyncIterable<Buffer>) {
-        isJson ??= size <= MAX_JSON_BYTES && '[{'.includes(chunk.toString('latin1', 0, 1));
-        if (isJson) held.push(Buffer.from(chunk));
-        hash.update(chunk);
-        if (isContent) yield chunk;
-      }
-    };
-    if (isContent) await pipeline(read, pack.entry({ name, size, mtime: new Date(0) }));
-    else await read().next();
-    if (isContent) contents.digests.set(name, `sha256:${hash.digest('hex')}`);
-    heldBytes += held.length > 0 ? size : 0;
-    if (heldBytes > MAX_HELD_BYTES) throw damaged('it has too many JSON files');
-    if (held.length > 0) contents.texts.set(name, Buffer.concat(held));
-  }
-  return contents;
+  return { config, layers };
 }
 
 /**
- * Copies `source` to `target` as an archive that can set no tag but Berth's. Throws unless it holds all of the image
- * `id`.
+ * The JSON files of an archive that sets no tag but Berth's. Docker's classic store reads `manifest.json`. The
+ * containerd store reads the OCI layout, which alone lets an archive leave layers out.
  */
-export async function repackImage(id: string, source: AsyncIterable<Buffer>, target: Writable): Promise<void> {
-  const tar = await import('tar-stream');
-  const [extract, pack] = [tar.extract(), tar.pack()];
-  let cause: unknown;
-  const fail = (error: unknown): void => {
-    cause ??= error;
-    extract.destroy(error as Error);
-    pack.destroy(error as Error);
-  };
-  const guarded = async function* (): AsyncGenerator<Buffer> {
-    try {
-      yield* source;
-    } catch (error) {
-      fail(error);
+function textsOf(id: string, config: Buffer, layers: OpenLayer[]): [name: string, text: Buffer | string][] {
+  const describe = (type: string, text: Buffer | string): object => ({
+    mediaType: `${OCI}.${type}`,
+    digest: digestOf(text),
+    size: Buffer.byteLength(text),
+  });
+  const manifest = JSON.stringify({
+    schemaVersion: 2,
+    mediaType: `${OCI}.manifest.v1+json`,
+    config: describe('config.v1+json', config),
+    layers: layers.map(({ blob, size }) => ({ mediaType: `${OCI}.layer.v1.tar+gzip`, digest: blob, size })),
+  });
+  const annotations = { 'io.containerd.image.name': shippedTag(id) };
+  const index = { schemaVersion: 2, manifests: [{ ...describe('manifest.v1+json', manifest), annotations }] };
+  const [Config, Layers] = [blobName(digestOf(config)), layers.map(({ blob }) => blobName(blob))];
+  return [
+    [Config, config],
+    [blobName(digestOf(manifest)), manifest],
+    ['oci-layout', JSON.stringify({ imageLayoutVersion: '1.0.0' })],
+    ['index.json', JSON.stringify(index)],
+    [MANIFEST, JSON.stringify([{ Config, RepoTags: [shippedTag(id)], Layers }])],
+  ];
+}
+
+/** An archive for `docker load`, without the first `skip` layers. It closes the layers' files when it ends. */
+export async function archiveOf(id: string, image: StoredImage, layers: OpenLayer[], skip: number): Promise<Readable> {
+  const pack = (await import('tar-stream')).pack();
+  const mtime = new Date(0);
+  const fill = async (): Promise<void> => {
+    for (const { blob, size, file } of new Map(layers.slice(skip).map((each) => [each.blob, each])).values()) {
+      const bytes = file.createReadStream({ autoClose: false, highWaterMark: READ_BYTES });
+      await pipeline(bytes, pack.entry({ name: blobName(blob), size, mtime }));
     }
-  };
-  // This listener is added first, so that a full disk isn't taken for a damaged archive.
-  target.once('error', fail);
-  extract.once('error', () => fail(damaged('it is cut short, or is no tar archive')));
-  const copy = async (): Promise<void> => {
-    pack.entry({ name: MANIFEST, mtime: new Date(0) }, manifestFor(id, await copyEntries(extract, pack)));
+    for (const [name, text] of textsOf(id, Buffer.from(image.config, 'base64'), layers))
+      pack.entry({ name, mtime }, text);
     pack.finalize();
   };
-  await Promise.all([pipeline(guarded, extract), copy(), pipeline(pack, target)].map((part) => part.catch(fail)));
-  if (cause) throw cause;
+  fill().catch((error: Error) => pack.destroy(error));
+  return Readable.from(pack, { objectMode: false }).once('close', () => {
+    pack.destroy();
+    for (const { file } of layers) file.close().catch(() => undefined);
+  });
 }

@@ -34,7 +34,7 @@ export async function saveClusterState(parts: RunParts, run: Run, contents: Cont
     if (contents.images.some((saved) => saved.cluster === cluster && saved.image === image)) continue;
     const upload = { file: `image-${image.slice(7, 19)}.tar`, host: HOST, tags: tagsOfImage(cluster, image) };
     await despiteLocks(clock, run, async () => {
-      const stream = (await imageStore.read(image)).createReadStream();
+      const stream = await imageStore.read(image);
       await restic.save({ ...upload, stream }, signal).finally(() => stream.destroy());
     });
   }

@@ -3,14 +3,13 @@
 import type { MoveView } from '../../../shared/api/volumes.ts';
 import { DEFAULT_EVERY_MS, DEFAULT_MAX_PAUSE_MS } from '../../../shared/model/copies.ts';
 import { LEASE_MS } from '../../../shared/model/lease.ts';
-import type { Assignment } from '../../../shared/model/task.ts';
 import { KEEP_COPY, OPEN_STAGING, STAGE } from '../../../shared/protocol/staging.ts';
 import { CHECK_LEASE, KEEP_IMAGES } from '../../../shared/protocol/standby.ts';
 import { messageOf, Refusal, Unconfirmed } from '../../../shared/util/errors.ts';
 import { pause } from '../../../shared/util/wait.ts';
 import { beginMove, type Move, movesUnderWay, moveView } from '../../core/commands/volumes/moves.ts';
 import { putStandby, relocateStandby } from '../../core/commands/volumes/standbys.ts';
-import { imageReferenceOf } from '../../core/images/pinning.ts';
+import { imageTaskOf } from '../../core/images/uses.ts';
 import {
   chooseStandbyNode,
   dataFor,
@@ -21,7 +20,7 @@ import {
 } from '../../core/plan/failover.ts';
 import { findNode, findService, nodeNameOf } from '../../core/state/find.ts';
 import { holdsRoom, isAnswering, isStopped, isWanted } from '../../core/state/queries.ts';
-import type { Service, Task } from '../../core/state/records.ts';
+import type { Task } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import type { Transaction } from '../../core/state/transaction.ts';
 import { NOT_FAILED_OVER, type Standby } from '../../core/state/volumes.ts';
@@ -68,21 +67,6 @@ function tasksOf(state: State, { services }: Standby): Task[] {
 function awaitsFirstStart(state: State, standby: Standby): boolean {
   const tasks = standby.copy ? [] : tasksOf(state, standby);
   return tasks.length > 0 && tasks.every(({ status }) => status.state === 'assigned' || status.state === 'starting');
-}
-
-/** Enough of a task for a node to fetch the service's image. */
-function imageTaskOf({ name, stack, spec }: Service): Assignment {
-  const { imageSource, platform } = spec.container;
-  // `always` is for starts. Here it would pull at every copy.
-  const source = imageSource?.pullPolicy === 'always' ? { ...imageSource, pullPolicy: undefined } : imageSource;
-  return {
-    id: 'standby',
-    stack,
-    service: name,
-    slot: '1',
-    desired: 'ready',
-    container: { image: imageReferenceOf(spec), imageSource: source, platform },
-  };
 }
 
 export class StandbyWorker {
@@ -308,7 +292,7 @@ export class StandbyWorker {
     });
     round.refusals.delete(to.id);
     const imageProblem = staging
-      .ask(to, KEEP_IMAGES, { key: stagingId, tasks: services.map(imageTaskOf) }, signal)
+      .ask(to, KEEP_IMAGES, { key: stagingId, tasks: services.map(({ spec }) => imageTaskOf(spec)) }, signal)
       .then(() => undefined, messageOf);
     await staging.ask(from, OPEN_STAGING, { stagingId, sources, isStandby: true }, signal);
     const maxPauseMs =
