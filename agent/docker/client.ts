@@ -2,6 +2,7 @@
 import type { IncomingMessage } from 'node:http';
 import { Duplex, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type Modem from 'docker-modem';
 import Docker from 'dockerode';
 import { z } from 'zod';
@@ -140,6 +141,9 @@ function orEmpty<Item>(list: Item[]): Item[] {
 export class DockerClient {
   /** Undefined until `negotiateVersion`, and the engine then answers in its newest version. */
   apiVersion: string | undefined;
+  /** The newest version that the engine knows, which may be newer than the one in use. */
+  engineApiVersion: string | undefined;
+  private readonly imageInspections = new Map<string, Promise<Docker.ImageInspectInfo | undefined>>();
   private readonly transport: Transport;
 
   /** `options` override `DOCKER_HOST`. Aborting `signal` ends every call and stream, and fails all later ones. */
@@ -153,6 +157,7 @@ export class DockerClient {
   async negotiateVersion(): Promise<Docker.DockerVersion> {
     const version = await this.docker({ timeoutMs: PING_TIMEOUT_MS }).version();
     this.apiVersion = chooseApiVersion(version);
+    this.engineApiVersion = version.ApiVersion;
     return version;
   }
 
@@ -302,8 +307,19 @@ export class DockerClient {
     return this.docker().listImages(options);
   }
 
+  /** Calls in the same turn of the event loop, as for replicas that start together, share one request. */
   async inspectImage(nameOrId: string): Promise<Docker.ImageInspectInfo | undefined> {
-    return this.docker().getImage(inPath(nameOrId)).inspect().catch(unlessNotFound);
+    const { imageInspections } = this;
+    const shared = imageInspections.get(nameOrId);
+    if (shared) return shared;
+    const image = this.docker().getImage(inPath(nameOrId));
+    // The request is sent after its last caller has joined, so that none gets an answer from before its call.
+    const inspection = nextTurn().then(() => {
+      imageInspections.delete(nameOrId);
+      return image.inspect().catch(unlessNotFound);
+    });
+    imageInspections.set(nameOrId, inspection);
+    return inspection;
   }
 
   /** Not dockerode's `pull`, which parses the name again and sends it in two parts. */

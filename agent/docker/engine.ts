@@ -14,6 +14,14 @@ export interface Owner {
   nodeName: string;
 }
 
+/** What the Swarm API shows of a container, before it is cut to the size of a report. */
+export interface RawDetails {
+  imageId: string;
+  labels: [name: string, value: string][];
+  exposed: string[];
+  addresses: { network: string; address: string; prefix: number }[];
+}
+
 /** What the agent knows of one task's container. */
 export interface ContainerView {
   id: string;
@@ -46,6 +54,8 @@ export interface ContainerView {
   borrowed?: string[] | undefined;
   /** The container's writable anonymous volumes, each with its folder on the host. */
   anonymous?: { name: string; target: string; folder: string }[] | undefined;
+  /** Only `inspect` gives these. */
+  details?: RawDetails | undefined;
   /** The settings that the engine did not apply. Only `create` gives these. */
   warnings?: string[] | undefined;
 }

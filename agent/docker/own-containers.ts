@@ -7,7 +7,7 @@ import { type ContainerView, EngineError, isAlive, type Owner } from './engine.t
 import { ApiError } from './errors.ts';
 import { identityOf, NAME_LABEL, ownerFilter } from './labels.ts';
 import { redact } from './redact.ts';
-import { viewOf } from './views.ts';
+import { RUNNING_STATES, viewOf } from './views.ts';
 
 /**
  * The view of a container, if it is one of this node's. Someone may run a `docker commit` of a task under the same
@@ -65,7 +65,7 @@ export interface RunningContainer {
 
 /** The containers of this node's tasks that are running, sorted by name. */
 export async function runningContainers(api: DockerClient, owner: Owner): Promise<RunningContainer[]> {
-  const all = await api.listContainers({ label: ownerFilter(owner), status: ['running', 'paused', 'restarting'] });
+  const all = await api.listContainers({ label: ownerFilter(owner), status: RUNNING_STATES });
   const tasks = all.flatMap(({ Names, Labels, Mounts }) => {
     const name = Names.map((each) => each.slice(1)).find((each) => identityOf(each, Labels, owner));
     const written = Mounts.filter(({ RW, Source, Destination }) => RW && Source && Destination !== '/etc/resolv.conf');

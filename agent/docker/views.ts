@@ -3,13 +3,22 @@ import type Docker from 'dockerode';
 
 import { isAnonymous } from '../../shared/model/storage.ts';
 import { type BoundPort, MAX_ANONYMOUS_TARGETS } from '../../shared/model/task.ts';
-import type { ContainerView, NetworkView, Owner } from './engine.ts';
+import type { ContainerView, NetworkView, Owner, RawDetails } from './engine.ts';
 import { identityOf, isOwnedBy } from './labels.ts';
 
 const STATUSES = ['created', 'running', 'paused', 'exited', 'removing', 'dead'] as const;
 const HEALTHS = ['starting', 'healthy', 'unhealthy'] as const;
 const DEFAULT_CHECK_INTERVAL_MS = 30_000;
 const EVERY_ADDRESS = ['', '0.0.0.0', '::'];
+/** The manager already knows these labels from the task. */
+const OWN_LABEL = /^(berth|com\.docker\.compose)\./;
+
+/** The states in which a container has a process, or is about to have one again. */
+export const RUNNING_STATES = ['running', 'paused', 'restarting'];
+
+export function isRunning({ State }: Docker.ContainerInfo): boolean {
+  return RUNNING_STATES.includes(State);
+}
 
 /**
  * The only other status is `restarting`, which `docker restart` and `docker update` can bring about. It counts as
@@ -72,6 +81,17 @@ function healthOf({
   };
 }
 
+/** Each field is copied by name, so the container's environment, command and health check output stay on the node. */
+export function rawDetailsOf({ Image, Config, NetworkSettings }: Docker.ContainerInspectInfo): RawDetails {
+  const networks = Object.entries(NetworkSettings.Networks ?? {}).filter(([, { IPAddress }]) => IPAddress);
+  return {
+    imageId: Image,
+    labels: Object.entries(Config.Labels ?? {}).filter(([name]) => !OWN_LABEL.test(name)),
+    exposed: Object.keys(Config.ExposedPorts ?? {}),
+    addresses: networks.map(([network, end]) => ({ network, address: end.IPAddress, prefix: end.IPPrefixLen })),
+  };
+}
+
 /** Undefined for a container that is not one of this node's tasks. */
 export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): ContainerView | undefined {
   const identity = identityOf(info.Name.slice(1), info.Config.Labels, owner);
@@ -92,6 +112,7 @@ export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): Contain
     networks: Object.keys(network.Networks ?? {}),
     borrowed: sharedContainerIds(info.HostConfig),
     anonymous: anonymousVolumes(info),
+    details: rawDetailsOf(info),
   };
 }
 

@@ -9,9 +9,9 @@ import { formatBytes } from '../../shared/util/quantity.ts';
 import { DockerClient, type EngineInfo } from '../docker/client.ts';
 import { engineFolders, type StorageInfo } from '../docker/facts.ts';
 import { engineFindings, obstacleIn } from '../hooks/network/checks.ts';
-import { run } from '../hooks/network/kernel/programs.ts';
 import { finding } from '../util/finding.ts';
 import { HostFiles } from '../util/host-files.ts';
+import { run } from '../util/programs.ts';
 import { gpuFindings } from './gpus.ts';
 
 const OLDEST_API = '1.41';

@@ -2,8 +2,8 @@ import type { Finding } from '../../shared/protocol/doctor.ts';
 import { examineForwarding } from '../hooks/cni/forwarding.ts';
 import type { HostContext } from '../hooks/context.ts';
 import { encryptionFinding, hostFindings } from '../hooks/network/checks.ts';
-import { run } from '../hooks/network/kernel/programs.ts';
 import { finding } from '../util/finding.ts';
+import { run } from '../util/programs.ts';
 import { dockerFindings } from './engine.ts';
 import { firewallFindings } from './firewall/index.ts';
 

@@ -6,8 +6,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { TaskProbes } from '../../shared/protocol/doctor.ts';
 import { hasCode } from '../../shared/util/fs.ts';
 import type { DockerClient } from '../docker/client.ts';
-import { run, unlessRefused } from '../hooks/network/kernel/programs.ts';
 import { gatewayOf, PROBE_PORT } from '../hooks/network/layout.ts';
+import { run, unlessRefused } from '../util/programs.ts';
 
 const IP_UDP_HEADER_BYTES = 28;
 const TRIES = 3;

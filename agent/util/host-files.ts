@@ -1,4 +1,4 @@
-import type { Dirent } from 'node:fs';
+import { type Dirent, readFileSync } from 'node:fs';
 import { readdir, readFile, readlink, realpath, stat } from 'node:fs/promises';
 import { dirname, join, relative, resolve } from 'node:path';
 import { hasCode } from '../../shared/util/fs.ts';
@@ -78,5 +78,18 @@ export async function readSmallFile(path: string): Promise<string> {
   } catch (error) {
     const cause = CAUSES[(error as NodeJS.ErrnoException).code ?? ''];
     throw cause ? new Error(cause) : error;
+  }
+}
+
+/**
+ * Reads a small file such as one in /proc, and gives '' if it doesn't exist. The read is synchronous, because the thread
+ * pool would cost more than the read itself.
+ */
+export function textOf(path: string): string {
+  try {
+    return readFileSync(path, 'utf8');
+  } catch (error) {
+    if (hasCode(error, 'ENOENT', 'ESRCH')) return '';
+    throw error;
   }
 }

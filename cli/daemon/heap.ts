@@ -4,8 +4,11 @@ import { setFlagsFromString } from 'node:v8';
 /** `berth up` counts as a manager. */
 export type Role = 'manager' | 'agent';
 
-/** By default, V8's space for new objects grows to 32 MiB or more in the first busy second. */
-const SMALL_HEAP = '--semi-space-growth-factor=1 --optimize-for-size';
+/**
+ * By default, V8's space for new objects grows to 32 MiB or more in the first busy second. Sparkplug's machine code
+ * takes 3 MiB, and is never freed.
+ */
+const SMALL_HEAP = '--semi-space-growth-factor=1 --optimize-for-size --no-sparkplug';
 
 const FLAGS: Record<Role, string> = {
   // A manager keeps the optimising compiler, because one small request can make it schedule thousands of tasks.

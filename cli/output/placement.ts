@@ -1,7 +1,9 @@
 // The text of plans (`plan`, `node drain --plan`, `rebalance --plan`) and of `why`.
+
 import type { Explanation, Plan } from '../../shared/api/schemas.ts';
 import { composeName, composeValue } from '../../shared/model/compose-names.ts';
 import { plural } from '../../shared/util/quantity.ts';
+import { compareNames } from '../../shared/util/text.ts';
 import { align } from './table.ts';
 import { shortList } from './text.ts';
 
@@ -10,8 +12,6 @@ type TasksByNode = PlannedService['placed'];
 
 const MAX_GROUPS = 20;
 const MAX_TROUBLES = 10;
-
-const byName = new Intl.Collator('en', { numeric: true }).compare;
 
 function sum(counts: number[]): number {
   return counts.reduce((total, count) => total + count, 0);
@@ -22,7 +22,7 @@ function total(tasks: TasksByNode): number {
 }
 
 function whereRows(heading: string, tasks: TasksByNode): string[][] {
-  const nodes = Object.keys(tasks).sort(byName);
+  const nodes = Object.keys(tasks).sort(compareNames);
   const counted = nodes.map((node) => (nodes.length > 1 ? `${node} (${tasks[node]})` : node));
   return nodes.length > 0 ? [[heading, `${plural(total(tasks), 'task')} on ${shortList(counted)}`]] : [];
 }
@@ -70,7 +70,7 @@ export function moveLines(plan: Plan, subject: string, ifNone: string): string[]
 
 function groupLines({ nodes, tasks, objections }: Explanation['groups'][number]): string[] {
   const held = tasks > 0 ? ` (${plural(tasks, 'task')}${nodes.length > 1 ? ' each' : ''})` : '';
-  const heading = `${shortList([...nodes].sort(byName))}${held}`;
+  const heading = `${shortList([...nodes].sort(compareNames))}${held}`;
   if (objections.length === 0) return [`${heading}: nothing stands in the way`];
   return [
     `${heading}:`,

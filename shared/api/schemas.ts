@@ -149,7 +149,7 @@ export const ForceQuery = z.object({ force: z.stringbool().optional() });
 const Replicas = z
   .int('a number of replicas is a whole number')
   .min(0, 'a number of replicas is 0 or more')
-  .max(MAX_REPLICAS, `a service can have ${MAX_REPLICAS.toLocaleString('en')} replicas at most`);
+  .max(MAX_REPLICAS, { error: () => `a service can have ${MAX_REPLICAS.toLocaleString('en')} replicas at most` });
 
 /** Full service names and their new replica counts. Applied whole or not at all. */
 export const ScaleRequest = z.strictObject({ replicas: z.record(z.string(), Replicas) });

@@ -48,3 +48,30 @@ export function briefReason(reason: string): string {
     causes.length > BRIEF_LENGTH ? `${causes.slice(0, BRIEF_LENGTH - 1).replace(/[,;:]? \S*$/, '')}…` : causes;
   return cut.split('(').length > cut.split(')').length ? `${cut})` : cut;
 }
+
+/** The order of a name's characters: punctuation, then digits, then letters of either case. */
+const NAME_ORDER = '_-,:./0123456789abcdefghijklmnopqrstuvwxyz';
+const RANKS = Array.from({ length: 128 }, (_, code) => NAME_ORDER.indexOf(String.fromCharCode(code).toLowerCase()));
+
+function endOfDigits(text: string, from: number): number {
+  let end = from;
+  while (text.charCodeAt(end) >= 48 && text.charCodeAt(end) <= 57) end++;
+  return end;
+}
+
+/**
+ * Orders names as people expect, with n2 before n10. `Intl.Collator` gives the same order, but its tables take 3 MiB of a
+ * manager's memory and 5 ms of a command's start.
+ */
+export function compareNames(a: string, b: string): number {
+  let [i, j] = [0, 0];
+  while (i < a.length && j < b.length) {
+    const [endA, endB] = [endOfDigits(a, i), endOfDigits(b, j)];
+    const areNumbers = endA > i && endB > j;
+    const [x, y] = [a.charCodeAt(i), b.charCodeAt(j)];
+    const order = areNumbers ? Number(a.slice(i, endA)) - Number(b.slice(j, endB)) : (RANKS[x] ?? x) - (RANKS[y] ?? y);
+    if (order) return order;
+    [i, j] = areNumbers ? [endA, endB] : [i + 1, j + 1];
+  }
+  return a.length - i - (b.length - j) || (a === b ? 0 : a > b ? -1 : 1);
+}

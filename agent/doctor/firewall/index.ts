@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import type { Finding } from '../../../shared/protocol/doctor.ts';
-import { run } from '../../hooks/network/kernel/programs.ts';
+import { run } from '../../util/programs.ts';
 import { type FirewalldState, firewalldFindings, type Listings } from './firewalld.ts';
 import { needsOf, readHostRole } from './needs.ts';
 import { ufwFindings } from './ufw.ts';

@@ -1,7 +1,7 @@
 import type { Finding } from '../../../shared/protocol/doctor.ts';
 import type { Network } from '../../config/cni-networks.ts';
 import { finding } from '../../util/finding.ts';
-import { run } from '../network/kernel/programs.ts';
+import { run } from '../../util/programs.ts';
 
 /**
  * Finds the traffic of a CNI network that the host's firewall would drop. Docker sets the FORWARD policy to DROP, and

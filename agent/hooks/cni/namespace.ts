@@ -2,8 +2,8 @@
 // namespace when it stops, and without one `bridge` leaves its NAT rules behind and `host-device` its device's name.
 import { mkdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { isMounted } from '../csi/mount-points.ts';
-import { run } from '../network/kernel/programs.ts';
+import { isMounted } from '../../util/mount-points.ts';
+import { run } from '../../util/programs.ts';
 
 const FOLDER = '/run/berth-cni';
 

@@ -1,8 +1,8 @@
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { EngineError } from '../../docker/engine.ts';
+import { isMounted, removeFolder } from '../../util/mount-points.ts';
 import type { PersistentMap } from '../../util/persistent-map.ts';
-import { isMounted, removeFolder } from './mount-points.ts';
 import { hasTargetPerTask, keyOf, modeOf, type Progress, type VolumeRecord } from './record.ts';
 import { CsiError, call, type Endpoint } from './rpc.ts';
 

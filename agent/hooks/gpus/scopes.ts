@@ -2,7 +2,7 @@
 // container is a scope, and a reload holds it to that scope's `DeviceAllow`.
 import type { DockerClient } from '../../docker/client.ts';
 import type { HostFiles } from '../../util/host-files.ts';
-import { run } from '../network/kernel/programs.ts';
+import { run } from '../../util/programs.ts';
 import { deviceNodesFor } from './toolkit.ts';
 
 /** Every NVIDIA GPU needs this node. runc names it by its numbers. */

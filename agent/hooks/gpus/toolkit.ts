@@ -1,7 +1,7 @@
 // Asks NVIDIA's container toolkit which device nodes make up a GPU.
 import { isJetsonId } from '../../docker/devices.ts';
 import type { HostFiles } from '../../util/host-files.ts';
-import { isInstalled, run } from '../network/kernel/programs.ts';
+import { isInstalled, run } from '../../util/programs.ts';
 
 /** The program behind NVIDIA's hook. A toolkit without it hands GPUs over by CDI, which names the nodes itself. */
 const TOOLKIT_CLI = 'nvidia-container-cli';

@@ -14,6 +14,7 @@ import {
 } from '../../../shared/protocol/images.ts';
 import type { DockerClient } from '../../docker/client.ts';
 import { isOwnedBy } from '../../docker/labels.ts';
+import { isRunning } from '../../docker/views.ts';
 import type { HostContext } from '../context.ts';
 import { type Handler, handle } from '../task-hook.ts';
 import { listImages } from './engine-images.ts';
@@ -41,10 +42,6 @@ function belongsTo({ Labels, Mounts }: Docker.ContainerInfo, stack: string, { na
     (labels['com.docker.swarm.service.name'] ?? labels['berth.service']) === `${stack}_${name}` ||
     (Mounts ?? []).some(({ RW, Name, Source }) => RW && data.includes(Name || Source))
   );
-}
-
-function isRunning({ State }: Docker.ContainerInfo): boolean {
-  return ['running', 'paused', 'restarting'].includes(State);
 }
 
 /** The candidate that was created from the image `name`: one that is running if any is, and otherwise the newest. */

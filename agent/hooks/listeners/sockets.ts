@@ -1,7 +1,7 @@
 // Reads a container's listening sockets from /proc, which shows a process's network namespace without entering it.
-import { open, readFile } from 'node:fs/promises';
+import { open } from 'node:fs/promises';
 import { join } from 'node:path';
-import { ifThere } from '../../util/host-files.ts';
+import { textOf } from '../../util/host-files.ts';
 
 const TABLES = ['tcp', 'tcp6', 'udp', 'udp6'] as const;
 type Table = (typeof TABLES)[number];
@@ -59,12 +59,9 @@ export class ContainerSockets {
    * Throws if the process has gone or isn't the container's, as when the engine runs in a virtual machine.
    */
   async read(isThorough: boolean): Promise<Socket[]> {
-    const textOf = (name: string): Promise<string> => readFile(join(this.folder, name), 'latin1');
-    const [cgroup, ...counts] = await Promise.all([
-      textOf('cgroup'),
-      textOf('net/sockstat'),
-      ifThere(textOf('net/sockstat6')),
-    ]);
+    const [cgroup = '', ...counts] = ['cgroup', 'net/sockstat', 'net/sockstat6'].map((name) =>
+      textOf(join(this.folder, name)),
+    );
     if (!cgroup.includes(this.containerId)) throw new Error(`${this.folder} is not the container's process`);
     for (const table of TABLES) {
       const count = Number(new RegExp(`^${table}: inuse (\\d+)`, 'im').exec(counts.join('\n'))?.[1] ?? 0);

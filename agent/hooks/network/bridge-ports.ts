@@ -2,11 +2,12 @@
 import { isIPv4 } from 'node:net';
 import type Docker from 'dockerode';
 import { messageOf } from '../../../shared/util/errors.ts';
+import { run, unlessRefused } from '../../util/programs.ts';
 import type { HostContext } from '../context.ts';
 import { findNetwork } from './docker-network.ts';
+import { batch, nft } from './kernel/batches.ts';
 import { type Link, links } from './kernel/devices.ts';
 import { deviceNames } from './kernel/host.ts';
-import { batch, nft, run, unlessRefused } from './kernel/programs.ts';
 import { BRIDGE, DOCKER_NETWORK, DOCKER_RESOLVER, markOf, TABLE } from './layout.ts';
 import { dropTable } from './rules/frame.ts';
 
@@ -89,20 +90,28 @@ function sourceRoute(address: string, gateway: string): string {
 }
 
 /**
- * Sets up the route and the DNS redirect inside a container's network namespace, and gives its links. A container that
- * is also on a node-local network needs Docker's resolver, and keeps it.
+ * The script that sets up the route and the DNS redirect inside a container's network namespace, and prints its links
+ * on one line. A container that is also on a node-local network needs Docker's resolver, and keeps it.
  */
-async function setUpNamespace({
-  NetworkSettings: { SandboxKey, Networks },
-}: Docker.ContainerInspectInfo): Promise<Link[]> {
-  if (!SandboxKey) return [];
+function namespaceScript({ NetworkSettings: { Networks } }: Docker.ContainerInspectInfo): string {
   const { IPAddress: address = '', Gateway: gateway = '' } = Networks[DOCKER_NETWORK] ?? {};
   const hasIpv6 = Object.values(Networks).some(({ IPv6Gateway }) => IPv6Gateway);
   const route = hasIpv6 && isIPv4(address) && isIPv4(gateway) ? sourceRoute(address, gateway) : '';
-  const rules = Object.keys(Networks).length === 1 && isIPv4(gateway) ? [resolverRules(gateway)] : [];
-  const divert = rules.length > 0 ? 'echo 1 >/proc/sys/net/ipv4/conf/all/route_localnet && nft -f -; ' : '';
-  const args = [`--net=${SandboxKey}`, 'sh', '-c', `${divert}${route}exec ip -json link`];
-  return JSON.parse((await run('nsenter', args, rules).catch(unlessRefused)) ?? '[]');
+  const isDiverted = Object.keys(Networks).length === 1 && isIPv4(gateway);
+  const divert = `echo 1 >/proc/sys/net/ipv4/conf/all/route_localnet && nft -f - <<END\n${resolverRules(gateway)}\nEND\n`;
+  return `${isDiverted ? divert : ''}${route}exec ip -json link`;
+}
+
+/** Its arguments are pairs of a namespace and a script. It prints a line for each pair, `[]` for one that fails. */
+const IN_EACH_NAMESPACE = 'while [ $# -gt 0 ]; do nsenter "--net=$1" sh -c "$2" || echo "[]"; shift 2; done';
+
+/** Gives each container's links. One shell serves them all, because starting a program costs the agent far more. */
+async function setUpNamespaces(containers: Docker.ContainerInspectInfo[]): Promise<Link[][]> {
+  if (containers.length === 0) return [];
+  const pairs = containers.flatMap((info) => [info.NetworkSettings.SandboxKey, namespaceScript(info)]);
+  const lines = (await run('sh', ['-c', IN_EACH_NAMESPACE, 'sh', ...pairs])).trim().split('\n');
+  if (lines.length !== containers.length) throw new Error("`ip` did not list each container's links on one line");
+  return lines.map((line) => JSON.parse(line));
 }
 
 function isKnown({ ifalias = '' }: Link): boolean {
@@ -245,12 +254,17 @@ export class BridgePorts {
   private async setUpNewContainers(known: Set<string>, inside: Map<string, Link[]>): Promise<boolean> {
     const api = this.context.docker();
     const network = await findNetwork(api);
+    const started = new Map<string, Docker.ContainerInspectInfo>();
     for (const [id, { MacAddress, IPv4Address }] of Object.entries(network?.Containers ?? {})) {
       const alias = `berth:${MacAddress}:${IPv4Address.split('/')[0]}`;
       if (known.has(alias) || !ALIAS.test(alias)) continue;
-      const container = await api.inspectContainer(id);
-      inside.set(alias, container ? await setUpNamespace(container) : []);
+      inside.set(alias, []);
+      // The engine lists an endpoint under `ep-ID` until its container has joined.
+      const container = id.startsWith('ep-') ? undefined : await api.inspectContainer(id);
+      if (container?.NetworkSettings.SandboxKey) started.set(alias, container);
     }
+    const links = await setUpNamespaces([...started.values()]);
+    for (const [index, alias] of [...started.keys()].entries()) inside.set(alias, links[index] ?? []);
     return network !== undefined;
   }
 }

@@ -5,8 +5,9 @@ import type { NetworkSettings } from '../../../shared/protocol/network.ts';
 import type { DockerClient, EngineInfo } from '../../docker/client.ts';
 import { finding } from '../../util/finding.ts';
 import { HostFiles, ifThere } from '../../util/host-files.ts';
+import { isInstalled, ProgramError, run } from '../../util/programs.ts';
+import { nft } from './kernel/batches.ts';
 import { deviceNames } from './kernel/host.ts';
-import { isInstalled, nft, ProgramError, run } from './kernel/programs.ts';
 import { frame } from './rules/frame.ts';
 
 /** The programs that the network needs, each with its Debian package. */

@@ -16,7 +16,7 @@ import { handle, type TaskHook } from '../task-hook.ts';
 import { Admission, VerdictWait } from './admission.ts';
 import { Attachments, FirstHealth } from './attachments.ts';
 import { Datapath, type DatapathConfig } from './datapath.ts';
-import { ensureNetwork, findNetwork, removeNetwork } from './docker-network.ts';
+import { findNetwork, NetworkEnsurer, removeNetwork } from './docker-network.ts';
 import { Encryption } from './encryption.ts';
 import { checkAddress, FloatingAddresses } from './floating/addresses.ts';
 import { Journal } from './journal.ts';
@@ -24,7 +24,8 @@ import { gatewayOf, macOf, RUN_FOLDER, TUNNEL } from './layout.ts';
 import { NodeAddress } from './node-address.ts';
 import { PeerProbes, PROBE_EVERY_MS } from './peer-probes.ts';
 import { Poller } from './poller.ts';
-import { isEmpty, View } from './view.ts';
+import { StartBurst } from './start-burst.ts';
+import { isEmpty, onlyAddsServers, View } from './view.ts';
 
 const POLL_EVERY_MS = 2000;
 const THOROUGH_EVERY_MS = 30_000;
@@ -79,6 +80,8 @@ export class ClusterNetwork implements TaskHook {
   private readonly verdict: VerdictWait;
   private readonly attachments: Attachments;
   private readonly datapath: Datapath;
+  private readonly burst: StartBurst;
+  private readonly dockerNetwork: NetworkEnsurer;
   private readonly pollers: { host: Poller; ports: Poller };
   /** The tasks whose endpoints have changed since the last sync, each with the `changeCount` of that change. */
   private readonly unapplied = new Map<string, number>();
@@ -88,7 +91,6 @@ export class ClusterNetwork implements TaskHook {
   private due: SyncKind | undefined;
   private syncing: Promise<void> | undefined;
   private checking: Promise<void> | undefined;
-  private ensuring: Promise<void> | undefined;
   private cancelRetry: Cancel | undefined;
   private thoroughAtMs = 0;
   private failures = 0;
@@ -107,6 +109,8 @@ export class ClusterNetwork implements TaskHook {
     this.floating = new FloatingAddresses(context.clock);
     this.encryption = new Encryption(context);
     this.datapath = new Datapath(context, this.view, this.encryption, () => this.requestSync('change'));
+    this.burst = new StartBurst(context.clock);
+    this.dockerNetwork = new NetworkEnsurer(context, () => this.attachments.taskIds.size === 0);
     this.cancelProbes = every(context.clock, PROBE_EVERY_MS, () => this.probes.probe(this.isUp));
     this.pollers = {
       host: new Poller(context.clock, POLL_EVERY_MS, async () => this.poll()),
@@ -176,7 +180,8 @@ export class ClusterNetwork implements TaskHook {
       for (const taskId of change.removed.endpoints) this.unapplied.delete(taskId);
     }
     const { promise } = this.nextSync;
-    this.requestSync('change');
+    if (onlyAddsServers(change)) this.burst.batch(this.syncChanges);
+    else this.syncChanges();
     return promise;
   }
 
@@ -184,17 +189,18 @@ export class ClusterNetwork implements TaskHook {
     if (!task.network) return task;
     const settings = await this.waitUntilKnown(task, container !== undefined, signal);
     await this.ensureDockerNetwork();
-    return this.attachments.attach(task, gatewayOf(settings.subnet), this.admission.canBindFiles);
+    const attached = await this.attachments.attach(task, gatewayOf(settings.subnet), this.admission.canBindFiles);
+    if (container) this.burst.begin(task.id);
+    return attached;
   }
 
   /**
    * Looks for the container's bridge port. Doing so any earlier would only block, because the engine doesn't answer for
    * a container while it starts it.
    */
-  afterStart({ network }: Assignment): void {
-    if (!network || !this.isUp || this.stopping.signal.aborted) return;
-    const { ports } = this.datapath;
-    void ports.look().then(() => ports.isUnfinished && this.pollers.ports.hurry(HURRY_MS));
+  afterStart({ id, network }: Assignment): void {
+    this.burst.end(id);
+    if (network) this.burst.batch(this.setUpPorts);
   }
 
   amend(report: TaskReport, task: Assignment, container: ContainerView | undefined): TaskReport {
@@ -208,6 +214,7 @@ export class ClusterNetwork implements TaskHook {
   }
 
   release(taskId: string): Promise<void> {
+    this.burst.end(taskId);
     this.firstHealth.forget(taskId);
     if (this.datapath.relayed.forget(taskId)) this.requestSync('change');
     return this.attachments.release(taskId);
@@ -248,10 +255,19 @@ export class ClusterNetwork implements TaskHook {
     this.stopping.abort();
     this.cancelRetry?.();
     this.cancelProbes();
+    this.burst.flush();
     this.verdict.end();
     await Promise.all([this.pollers.host.stop(), this.pollers.ports.stop(), this.checking, this.syncing]);
-    await Promise.allSettled([this.ensuring, this.datapath.ports.settled()]);
+    await Promise.allSettled([this.dockerNetwork.settled(), this.datapath.ports.settled()]);
   }
+
+  private readonly syncChanges = (): void => this.requestSync('change');
+
+  private readonly setUpPorts = (): void => {
+    if (!this.isUp || this.stopping.signal.aborted) return;
+    const { ports } = this.datapath;
+    void ports.look().then(() => ports.isUnfinished && this.pollers.ports.hurry(HURRY_MS));
+  };
 
   private obstacle(): string | undefined {
     return this.admission.obstacle ?? this.nodeAddress.obstacle;
@@ -382,7 +398,7 @@ export class ClusterNetwork implements TaskHook {
   }
 
   private async tearDown(): Promise<void> {
-    await Promise.allSettled([this.ensuring]);
+    await this.dockerNetwork.settled();
     await this.floating.remove();
     try {
       await removeNetwork(this.context.docker(), this.context.owner);
@@ -393,20 +409,10 @@ export class ClusterNetwork implements TaskHook {
     this.isInstalled = false;
   }
 
-  /** Tasks that start together share one request to the engine. */
-  private ensureDockerNetwork(): Promise<void> {
-    const ensure = async (): Promise<void> => {
-      const { settings } = this.view;
-      if (!settings) return;
-      const isIdle = (): boolean => this.attachments.taskIds.size === 0;
-      const { owner } = this.context;
-      // Docker may have recreated the bridge, which then lacks Berth's settings.
-      if (await ensureNetwork(this.context.docker(), { settings, owner, isIdle })) this.requestSync('check');
-    };
-    this.ensuring ??= ensure().finally(() => {
-      this.ensuring = undefined;
-    });
-    return this.ensuring;
+  private async ensureDockerNetwork(): Promise<void> {
+    const { settings } = this.view;
+    // Docker may have recreated the bridge, which then lacks Berth's settings.
+    if (settings && (await this.dockerNetwork.ensure(settings))) this.requestSync('check');
   }
 
   /**
@@ -428,6 +434,7 @@ export class ClusterNetwork implements TaskHook {
       const leftMs = deadlineMs - clock.monotonicMs();
       if (cause || leftMs <= 0 || signal.aborted || this.stopping.signal.aborted)
         throw new EngineError('transient', `waiting for the cluster network${cause ? `: ${cause}` : ''}`);
+      this.burst.flush();
       await pause(clock, leftMs, this.stopping.signal, once(this.syncs, 'done', { signal }));
     }
   }

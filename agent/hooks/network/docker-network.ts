@@ -5,12 +5,16 @@ import type { NetworkSettings } from '../../../shared/protocol/network.ts';
 import type { DockerClient } from '../../docker/client.ts';
 import { EngineError, type Owner } from '../../docker/engine.ts';
 import { ApiError, unlessNotFound } from '../../docker/errors.ts';
+import type { HostContext } from '../context.ts';
 import { BRIDGE, DOCKER_NETWORK, gatewayOf, TUNNEL } from './layout.ts';
 
 const MTU = 'com.docker.network.driver.mtu';
 const GATEWAY_MODE = 'com.docker.network.bridge.gateway_mode_ipv4';
 /** Not the labels of stacks' networks: the reconciler removes a network with those as soon as no task lists it. */
 const OWNER_LABEL = 'berth.cluster-network';
+
+/** A burst of starts checks the network this often. The check only narrows a race with `docker network prune`. */
+const CHECK_HOLDS_MS = 1000;
 
 export type DockerNetwork = Docker.NetworkInspectInfo;
 
@@ -48,7 +52,7 @@ export async function removeNetwork(api: DockerClient, owner: Owner): Promise<vo
  * From version 28, Docker drops packets that are routed to a container's address. That is turned off, and Berth's own
  * rules filter them.
  */
-function gatewayModeFor(apiVersion: string): string | undefined {
+function gatewayModeFor(apiVersion = ''): string | undefined {
   return isOlder(apiVersion, '1.48') ? undefined : 'nat-unprotected';
 }
 
@@ -91,7 +95,7 @@ export async function ensureNetwork(
   const isUsable = found?.Labels?.[OWNER_LABEL] === labelOf(owner) && pool?.IPRange === settings.subnet;
   if (isUsable && (!isIdle() || Object.keys(found.Containers ?? {}).length > 0)) return false;
   try {
-    const { ApiVersion } = await api.version();
+    const ApiVersion = api.engineApiVersion;
     const isCurrent =
       pool?.Subnet === settings.range &&
       found?.Options?.[MTU] === String(settings.mtu) &&
@@ -104,5 +108,40 @@ export async function ensureNetwork(
     if (!(error instanceof ApiError)) throw error;
     const hint = /iptables/.test(error.message) ? '; after a flush of the firewall, restart Docker' : '';
     throw new EngineError('transient', `can't create the Docker network ${DOCKER_NETWORK}: ${error.message}${hint}`);
+  }
+}
+
+/** Runs `ensureNetwork` once for the tasks that start together. */
+export class NetworkEnsurer {
+  private readonly context: Pick<HostContext, 'docker' | 'owner' | 'clock'>;
+  private readonly isIdle: () => boolean;
+  private last: { settings: NetworkSettings; untilMs: number; done: Promise<boolean> } | undefined;
+
+  constructor(context: Pick<HostContext, 'docker' | 'owner' | 'clock'>, isIdle: () => boolean) {
+    this.context = context;
+    this.isIdle = isIdle;
+  }
+
+  /** Gives true if this call created the network. */
+  async ensure(settings: NetworkSettings): Promise<boolean> {
+    const { last, isIdle } = this;
+    const { docker, owner, clock } = this.context;
+    const isFresh = last?.settings === settings && clock.monotonicMs() < last.untilMs;
+    if (isFresh) return last.done.then(() => false);
+    const done = this.settled().then(() => ensureNetwork(docker(), { settings, owner, isIdle }));
+    const check = { settings, untilMs: Infinity, done };
+    this.last = check;
+    try {
+      const isCreated = await done;
+      check.untilMs = clock.monotonicMs() + CHECK_HOLDS_MS;
+      return isCreated;
+    } catch (error) {
+      check.untilMs = 0;
+      throw error;
+    }
+  }
+
+  async settled(): Promise<void> {
+    await this.last?.done.catch(() => undefined);
   }
 }

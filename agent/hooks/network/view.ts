@@ -145,3 +145,8 @@ export class View {
     }
   }
 }
+
+/** Whether all that a change says is that some tasks are serving. Until it is applied, those get no connections. */
+export function onlyAddsServers(change: Update): boolean {
+  return change.endpoints.every(({ isServing }) => isServing) && isEmpty({ ...change, endpoints: [] });
+}

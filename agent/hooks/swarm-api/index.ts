@@ -23,7 +23,7 @@ function hasSocket(): boolean {
  */
 export async function openSwarmLinks(context: HostContext): Promise<TaskHook> {
   const links = await new SocketLinks(context).load();
-  const details = new DetailReporter(context);
+  const details = new DetailReporter();
   let reported: boolean | undefined;
   const stopPolling = every(context.clock, SOCKET_POLL_MS, () => {
     if (reported === !hasSocket()) context.factsChanged();
@@ -39,9 +39,6 @@ export async function openSwarmLinks(context: HostContext): Promise<TaskHook> {
     leave: () => links.leave(),
     amend: (report, task, container) => details.amend(report, task, container),
     assigned: (tasks) => details.assigned(tasks),
-    async stop() {
-      stopPolling();
-      details.assigned([]);
-    },
+    stop: async () => stopPolling(),
   };
 }

@@ -50,6 +50,8 @@ export class AnonymousVolumes {
   private readonly context: HostContext;
   private readonly disk: Disk;
   private readonly saved: PersistentMap<AnonymousVolume>;
+  /** The ids of the tasks whose new container has no anonymous volume, and so needs no inspection before its start. */
+  private readonly withoutVolumes = new Set<string>();
 
   private constructor(context: HostContext, disk: Disk, saved: PersistentMap<AnonymousVolume>) {
     this.context = context;
@@ -59,6 +61,11 @@ export class AnonymousVolumes {
 
   static async open(context: HostContext, disk: Disk): Promise<AnonymousVolumes> {
     return new AnonymousVolumes(context, disk, await PersistentMap.open(context.state, FILE, AnonymousVolume));
+  }
+
+  assigned(tasks: Assignment[]): void {
+    const ids = new Set(tasks.map(({ id }) => id));
+    for (const id of this.withoutVolumes) if (!ids.has(id)) this.withoutVolumes.delete(id);
   }
 
   get(volume: string): AnonymousVolume | undefined {
@@ -71,7 +78,7 @@ export class AnonymousVolumes {
   }
 
   /**
-   * Records the anonymous volumes of every service's containers, while those still exist to say origin they are. Gives
+   * Records the anonymous volumes of every service's containers, while those still exist to say whose they are. Gives
    * all the containers.
    */
   async noteAll(): Promise<Docker.ContainerInfo[]> {
@@ -91,10 +98,10 @@ export class AnonymousVolumes {
 
   /**
    * The anonymous volumes that an earlier run of the stack left here. For each target of each service, that is the
-   * first replica's latest volume that has data or is in use by a running container.
+   * first replica's latest volume that has data or is in use by a running container. `containers` are from `noteAll`.
    */
-  async leftBy(stack: string): Promise<LeftVolume[]> {
-    const running = (await this.noteAll()).filter(({ State }) => State === 'running');
+  async leftBy(stack: string, containers: Docker.ContainerInfo[]): Promise<LeftVolume[]> {
+    const running = containers.filter(({ State }) => State === 'running');
     const inUse = new Set(running.flatMap(({ Mounts }) => Mounts ?? []).map(({ Name }) => Name));
     const records = [...this.saved.all.values()].filter((each) => each.stack === stack && each.slot === '1');
     const latest = new Map<string, LeftVolume>();
@@ -141,8 +148,9 @@ export class AnonymousVolumes {
    * its new ones.
    */
   async prepare(task: Assignment, container?: ContainerView): Promise<Assignment> {
+    const hasNone = this.withoutVolumes.delete(task.id);
     if (container) {
-      if (container.status === 'created') await this.note(container, task);
+      if (container.status === 'created' && !hasNone) await this.note(container, task);
       return task;
     }
     const { docker, owner } = this.context;
@@ -151,7 +159,10 @@ export class AnonymousVolumes {
     const ofImage = (await this.imageVolumes(task)).filter((target) => !taken.has(target));
     const isAnonymousMount = (mount: Mount): boolean =>
       mount.type === 'volume' && (!mount.source || isAnonymous(mount.source));
-    if (ofImage.length === 0 && !mounts.some(isAnonymousMount)) return task;
+    if (ofImage.length === 0 && !mounts.some(isAnonymousMount)) {
+      this.withoutVolumes.add(task.id);
+      return task;
+    }
     const name = [
       `${task.service}.${withoutRun(task.slot)}`,
       ...(settings?.containerName ? [settings.containerName] : []),

@@ -3,6 +3,7 @@ import type Docker from 'dockerode';
 import type { DockerClient } from '../../docker/client.ts';
 import type { Owner } from '../../docker/engine.ts';
 import { identityOf, type Labels, NAME_LABEL } from '../../docker/labels.ts';
+import { isRunning } from '../../docker/views.ts';
 
 /** The service that a container belongs to, whichever orchestrator made it. */
 export interface ContainerOrigin {
@@ -56,7 +57,7 @@ export async function usersOfVolume(api: DockerClient, owner: Owner, volume: str
   return (await api.listContainers({ volume: [volume] })).map((info) => ({
     id: info.Id,
     name: nameOf(info),
-    isRunning: ['running', 'paused', 'restarting'].includes(info.State),
+    isRunning: isRunning(info),
     taskId: identityOf(nameOf(info), info.Labels, owner)?.taskId,
   }));
 }

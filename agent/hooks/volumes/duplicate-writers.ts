@@ -15,6 +15,7 @@ import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import { type ContainerView, containerName, EngineError } from '../../docker/engine.ts';
 import { imageOf } from '../../docker/image.ts';
 import { identityOf } from '../../docker/labels.ts';
+import { isRunning, RUNNING_STATES } from '../../docker/views.ts';
 import { fileSystemOf, hostPathsOf } from '../../util/mount-table.ts';
 import type { HostContext } from '../context.ts';
 import { nameOf, originOf } from './containers.ts';
@@ -132,12 +133,12 @@ export class DuplicateWriters {
   }
 
   /**
-   * The running containers that are not this node's tasks, and that write to any of these volumes, paths or network
+   * Those of `containers` that run, are not this node's tasks, and write to any of these volumes, paths or network
    * shares.
    */
-  async foreignWriters(sources: Set<string>): Promise<ForeignWriter[]> {
+  async foreignWriters(sources: Set<string>, containers: Docker.ContainerInfo[]): Promise<ForeignWriter[]> {
     const found: ForeignWriter[] = [];
-    for (const info of await this.running()) {
+    for (const info of containers.filter(isRunning)) {
       const isWriter = info.Mounts?.some(
         ({ RW, Name, Source }) => RW && (Name ? !isAnonymous(Name) : sources.has(Source)),
       );
@@ -149,7 +150,7 @@ export class DuplicateWriters {
   }
 
   private running(): Promise<Docker.ContainerInfo[]> {
-    return this.context.docker().listContainers({ status: ['running', 'paused', 'restarting'] });
+    return this.context.docker().listContainers({ status: RUNNING_STATES });
   }
 
   private taskIdOf(info: Docker.ContainerInfo): string | undefined {

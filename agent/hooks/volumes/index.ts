@@ -130,7 +130,7 @@ export async function openVolumes(
     },
     amend: (report, task, container) => firstWrites.amend(report, task, container),
     assigned(tasks) {
-      for (const part of [seen, writers, firstWrites, staging]) part.assigned(tasks);
+      for (const part of [seen, anonymous, writers, firstWrites, staging]) part.assigned(tasks);
     },
     excusedUntilMs: staging.excusedUntilMs,
     beforeRemove: (container) => anonymous.note(container),

@@ -57,13 +57,14 @@ export async function takeInventory(
   { paths, stack, anonymous: asked = [] }: InventoryRequest,
   signal: AbortSignal,
 ): Promise<InventoryAnswer> {
+  const containers = stack ? await anonymous.noteAll() : [];
+  projects.note(containers);
   const [found, foreign, left] = await Promise.all([
     disk.look(paths),
-    stack && writers.foreignWriters(new Set([...paths, ...stack.volumes])),
-    stack && anonymous.leftBy(stack.name),
+    stack && writers.foreignWriters(new Set([...paths, ...stack.volumes]), containers),
+    stack && anonymous.leftBy(stack.name, containers),
     seen.noteNew(),
   ]);
-  if (stack) projects.note(await anonymous.noteAll());
   const all = await docker().listVolumes({}, { signal });
   const marks = await copies.marksOf(all);
   const wanted = new Set([...asked, ...(left ?? []).map(({ volume }) => volume)]);

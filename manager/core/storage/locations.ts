@@ -2,6 +2,7 @@ import type { VolumeView } from '../../../shared/api/volumes.ts';
 import { isVolumeName, stagingVolumeOf } from '../../../shared/model/storage.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { didYouMean } from '../../../shared/util/suggest.ts';
+import { compareNames } from '../../../shared/util/text.ts';
 import { dataKey } from '../state/pins.ts';
 import { baseOf, holdsRoom, isAnswering, isPerNode, isStopped } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
@@ -95,7 +96,7 @@ export function isLive({ state }: VolumeLocation): boolean {
 }
 
 export function byNameAndNode(a: VolumeView, b: VolumeView): number {
-  return a.name === b.name ? a.node.localeCompare(b.node, 'en', { numeric: true }) : a.name < b.name ? -1 : 1;
+  return a.name === b.name ? compareNames(a.node, b.node) : a.name < b.name ? -1 : 1;
 }
 
 /** Every named volume that a node has, and every volume, or also folder, that a slot is pinned to. */

@@ -1,5 +1,6 @@
 // A service's slots as the views count, name and sort them.
 
+import { compareNames } from '../../../shared/util/text.ts';
 import { modeOf, replicated } from '../orchestrator/modes.ts';
 import { baseOf, isPerNode, isStopped, jobSlot, type Occupants, occupantsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
@@ -81,9 +82,7 @@ export function splitSlotName(state: State, name: string): { of: string; slot?: 
   return { of: name };
 }
 
-const collator = new Intl.Collator('en', { numeric: true });
-
 /** Sorts by name, with numbers in numeric order: n2 before n10. */
 export function byName(a: { name: string }, b: { name: string }): number {
-  return collator.compare(a.name, b.name);
+  return compareNames(a.name, b.name);
 }

@@ -1,4 +1,5 @@
 // How an upgrade stands, and whose turn is next.
+
 import lt from 'semver/functions/lt.js';
 import valid from 'semver/functions/valid.js';
 import type { ManagerView } from '../../../shared/api/managers.ts';
@@ -6,6 +7,7 @@ import type { UpgradeMember, UpgradeView } from '../../../shared/api/upgrade.ts'
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import type { Upgrade, UpgradeTarget } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { byName } from './slots.ts';
 
 /** A manager or an agent, as an upgrade sees it. */
 export interface Daemon extends UpgradeTarget {
@@ -40,7 +42,7 @@ export function daemonsOf(state: State, managers: ManagerView[]): Daemon[] {
     isAway: role === 'down',
     isLeader: role === 'leader',
   });
-  const nodes = [...state.nodes.values()].sort((a, b) => a.name.localeCompare(b.name));
+  const nodes = [...state.nodes.values()].sort(byName);
   return [
     ...managers.map(asManager).sort((a, b) => Number(a.isLeader) - Number(b.isLeader)),
     ...nodes.map(

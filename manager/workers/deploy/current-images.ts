@@ -11,7 +11,7 @@ import { servicesWithData } from '../../core/images/uses.ts';
 import type { Service } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { pinnedFrom, reportsFromNodes, runningImage } from '../images/nodes.ts';
-import type { DeployParts } from './prepare.ts';
+import type { StepParts } from './prepare.ts';
 
 /** One service of a deploy. */
 export interface ServiceRequest {
@@ -42,7 +42,7 @@ function hasRun(state: State, service: Service): boolean {
  * to it.
  */
 async function imageOfDeployed(
-  parts: DeployParts,
+  parts: StepParts,
   { sent: { task }, found }: ServiceRequest,
   service: Service,
   logins: RegistryLogins,
@@ -62,7 +62,7 @@ async function imageOfDeployed(
 
 /** A service that is new to the cluster may have run before: under Compose, or until its stack was removed. */
 async function imagesOfNew(
-  parts: DeployParts,
+  parts: StepParts,
   stack: StackSpec,
   requests: ServiceRequest[],
   logins: RegistryLogins,
@@ -73,7 +73,8 @@ async function imagesOfNew(
     data: writtenBy(task),
   }));
   const stackData = stack.services.flatMap(({ task }) => writtenBy(task));
-  const reports = await reportsFromNodes(parts, stack.name, queries, stackData);
+  const survey = queries.length > 0 ? await parts.surveyStack(stack, 'required') : undefined;
+  const reports = survey ? await reportsFromNodes(parts, { stack: stack.name, stackData, survey }, queries) : [];
   const known = await parts.loop.read((state) =>
     knownImages(
       state,
@@ -95,7 +96,7 @@ async function imagesOfNew(
 
 /** By service: the image that it runs or ran under the name that the file gives, if any. */
 export async function currentImages(
-  parts: DeployParts,
+  parts: StepParts,
   stack: StackSpec,
   requests: ServiceRequest[],
   logins: RegistryLogins,

@@ -22,7 +22,7 @@ import type { Transaction } from '../../core/state/transaction.ts';
 import { openLogin } from '../images/look-up.ts';
 import type { Vault } from '../secrets/vault.ts';
 import { currentImages } from './current-images.ts';
-import type { DeployParts, Preparation } from './prepare.ts';
+import type { DeployParts, Preparation, StepParts } from './prepare.ts';
 
 /** Logins are no part of any spec, so a new password replaces no task. A login that isn't sent stays as it is. */
 function recordLogins(
@@ -95,7 +95,7 @@ function recordSource({ state }: Transaction, service: string, sent: TaskSpec, n
 }
 
 /** Pins each service's image and its platforms, and takes the registry logins out of the stack. */
-export async function resolveImages(parts: DeployParts, { logins = {}, ...sent }: StackSpec): Promise<Preparation> {
+export async function resolveImages(parts: StepParts, { logins = {}, ...sent }: StackSpec): Promise<Preparation> {
   const { imageStore, registries } = parts;
   const { name: stackName } = sent;
   const { deployed, pulledAtMs, sources, nowMs } = await parts.loop.read((state, nowMs) => ({

@@ -3,6 +3,7 @@
 import type { StackSpec } from '../../../shared/model/spec.ts';
 import { writerOf } from '../../../shared/model/writers.ts';
 import { MAX_INVENTORY_PATHS } from '../../../shared/protocol/volumes.ts';
+import { sameContent } from '../../../shared/util/canonical.ts';
 import {
   newSoleServices,
   otherComposeName,
@@ -12,8 +13,11 @@ import {
 } from '../../core/commands/volumes/takeover.ts';
 import type { State } from '../../core/state/state.ts';
 import { boundPathsOf, pathsInUse, recordPaths } from '../../core/storage/inventory.ts';
-import { BRIEF_WAIT_MS } from '../inventory.ts';
-import type { DeployParts, Preparation } from './prepare.ts';
+import { BRIEF_WAIT_MS, type Survey } from '../inventory.ts';
+import type { DeployParts, Preparation, StepParts } from './prepare.ts';
+
+/** A survey that began at most this long ago is not repeated. */
+const FRESH_MS = 500;
 
 /**
  * The host paths to ask about: those that the stack will bind, those that it binds now, and those that its slots are
@@ -29,30 +33,53 @@ function pathsOf(state: State, { name: stack, services }: StackSpec): string[] {
   );
 }
 
-/** Finds where the stack's data is, who else writes to it, and what Compose or an earlier cluster has left of it. */
-export async function findData(
-  { loop, inventory }: Pick<DeployParts, 'loop' | 'inventory'>,
-  stack: StackSpec,
-): Promise<Preparation> {
-  const { paths, isNew, hadData } = await loop.read((state) => ({
-    paths: pathsOf(state, stack),
-    isNew: newSoleServices(state, stack).length > 0,
-    hadData: stack.services.some(({ name }) => state.pins.byService.of(`${stack.name}_${name}`).size > 0),
-  }));
-  const volumes = stack.services.flatMap(({ name, task: { container } }) => [
-    ...(container.mounts ?? []).flatMap((mount) => (mount.type === 'volume' && mount.source ? mount.source : [])),
-    ...writerOf(stack.name, name, container).mounts.flatMap(({ source, writes }) => (writes ? source : [])),
-  ]);
-  const hasData = hadData || volumes.length + paths.length > 0;
-  if (!hasData && !isNew) return { stack };
-  const about = {
-    name: stack.name,
-    volumes: [...new Set(volumes)],
-    file: stack.source?.files[0],
-    images: Object.fromEntries(stack.services.map(({ name, task }) => [name, task.container.image])),
+/** What the nodes said of a stack's data, and the paths that they were asked about. */
+export interface StackSurvey extends Survey {
+  asked: string[];
+}
+
+/** Undefined if the stack has no data and no new service, unless the survey is `required`. */
+export type SurveyStack = (stack: StackSpec, need?: 'required') => Promise<StackSurvey | undefined>;
+
+/**
+ * Gives the function with which one deploy's steps ask the nodes. They share an answer only while it is fresh.
+ * Registries can take many seconds, and a check for a second writer on an answer that old could miss a container that
+ * has started since.
+ */
+export function surveyor({ loop, inventory }: Pick<DeployParts, 'loop' | 'inventory'>): SurveyStack {
+  let last: { question: unknown; survey: StackSurvey; atMs: number } | undefined;
+  return async (stack, need) => {
+    const { paths, isNew, hadData, nowMs } = await loop.read((state, nowMs) => ({
+      paths: pathsOf(state, stack),
+      isNew: newSoleServices(state, stack).length > 0,
+      hadData: stack.services.some(({ name }) => state.pins.byService.of(`${stack.name}_${name}`).size > 0),
+      nowMs,
+    }));
+    const volumes = stack.services.flatMap(({ name, task: { container } }) => [
+      ...(container.mounts ?? []).flatMap((mount) => (mount.type === 'volume' && mount.source ? mount.source : [])),
+      ...writerOf(stack.name, name, container).mounts.flatMap(({ source, writes }) => (writes ? source : [])),
+    ]);
+    const hasData = hadData || volumes.length + paths.length > 0;
+    if (!hasData && !isNew && !need) return undefined;
+    const about = {
+      name: stack.name,
+      volumes: [...new Set(volumes)],
+      file: stack.source?.files[0],
+      images: Object.fromEntries(stack.services.map(({ name, task }) => [name, task.container.image])),
+    };
+    const question = { paths, about, hasData };
+    if (last && Math.abs(nowMs - last.atMs) < FRESH_MS && sameContent(question, last.question)) return last.survey;
+    const survey = { ...(await inventory.survey(paths, about, hasData ? Infinity : BRIEF_WAIT_MS)), asked: paths };
+    last = { question, survey, atMs: nowMs };
+    return survey;
   };
-  const survey = await inventory.survey(paths, about, hasData ? Infinity : BRIEF_WAIT_MS);
-  const { unheard, writers, left, projects } = survey;
+}
+
+/** Finds where the stack's data is, who else writes to it, and what Compose or an earlier cluster has left of it. */
+export async function findData({ loop, surveyStack }: StepParts, stack: StackSpec): Promise<Preparation> {
+  const survey = await surveyStack(stack);
+  if (!survey) return { stack };
+  const { unheard, writers, left, projects, asked: paths } = survey;
   return {
     stack,
     warnings: takeoverWarnings(stack, writers),

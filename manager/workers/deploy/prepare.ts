@@ -11,13 +11,17 @@ import type { Vault } from '../secrets/vault.ts';
 import { withDeployed } from './deployed.ts';
 import { sealFiles } from './files.ts';
 import { resolveImages } from './images.ts';
-import { findData } from './inventory.ts';
+import { findData, type SurveyStack, surveyor } from './inventory.ts';
 
 export interface DeployParts extends Pick<WorkerContext, 'loop' | 'dispatcher'> {
   vault: Vault;
   inventory: InventoryWorker;
   imageStore: Pick<ImageStore, 'has' | 'recheck' | 'sweep'>;
   registries: Pick<RegistryLookUp, 'forDeploy' | 'confirm'>;
+}
+
+export interface StepParts extends DeployParts {
+  surveyStack: SurveyStack;
 }
 
 /** A stack after one or all of the steps, with what they found. */
@@ -30,11 +34,8 @@ export interface Preparation {
   record?(tx: Transaction): void;
 }
 
-/**
- * `findData` comes last, and asks the nodes again even if `resolveImages` has just done so. Registries can take many
- * seconds, and a check for a second writer on an answer that old could miss a container that has started since.
- */
-const STEPS: ((parts: DeployParts, stack: StackSpec) => Promise<Preparation>)[] = [
+/** `findData` comes last, so that its check for a second writer is as recent as it can be. */
+const STEPS: ((parts: StepParts, stack: StackSpec) => Promise<Preparation>)[] = [
   withDeployed,
   sealFiles,
   resolveImages,
@@ -43,7 +44,8 @@ const STEPS: ((parts: DeployParts, stack: StackSpec) => Promise<Preparation>)[] 
 
 export async function prepareStack(parts: DeployParts, sent: StackSpec): Promise<Required<Preparation>> {
   const done: Preparation[] = [];
-  for (const step of STEPS) done.push(await step(parts, done.at(-1)?.stack ?? sent));
+  const stepParts = { ...parts, surveyStack: surveyor(parts) };
+  for (const step of STEPS) done.push(await step(stepParts, done.at(-1)?.stack ?? sent));
   return {
     stack: done.at(-1)?.stack ?? sent,
     warnings: done.flatMap(({ warnings = [] }) => warnings),

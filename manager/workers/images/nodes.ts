@@ -9,7 +9,6 @@ import {
   type NodeImage,
   type ServiceQuery,
 } from '../../../shared/protocol/images.ts';
-import { MAX_INVENTORY_PATHS } from '../../../shared/protocol/volumes.ts';
 import type { NodeReport } from '../../core/images/previous.ts';
 import { startedTasks } from '../../core/images/running.ts';
 import type { PinnedImage } from '../../core/state/images.ts';
@@ -17,7 +16,7 @@ import type { Node, Service } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { volumesIn } from '../../core/storage/inventory.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
-import { BRIEF_WAIT_MS, type InventoryWorker } from '../inventory.ts';
+import type { Survey } from '../inventory.ts';
 import { NoSuchImage } from '../registry/index.ts';
 import type { WorkerContext } from '../run.ts';
 import type { RegistryLookUp } from './look-up.ts';
@@ -106,21 +105,17 @@ function dataOn(
  * that the stack writes to.
  */
 export async function reportsFromNodes(
-  parts: Parts & { inventory: InventoryWorker },
-  stack: string,
+  parts: Parts,
+  { stack, stackData, survey }: { stack: string; stackData: string[]; survey: Survey },
   services: ServiceQuery[],
-  stackData: string[],
 ): Promise<NodeReport[][]> {
-  if (services.length === 0) return [];
-  const paths = [...new Set(stackData.filter((name) => name.startsWith('/')))].slice(0, MAX_INVENTORY_PATHS);
-  const waitMs = stackData.length > 0 ? Infinity : BRIEF_WAIT_MS;
-  const survey = await parts.inventory.survey(paths, { name: stack, volumes: [] }, waitMs);
+  const paths = [...new Set(stackData.filter((name) => name.startsWith('/')))];
   const nodes = await parts.loop.read((state) =>
     [...state.nodes.values()].flatMap((node) => {
       const folders = paths.filter((path) => survey.paths.get(node.id)?.get(path)?.state === 'directory');
       const { names, hasProject } = dataOn(state, node, stack, folders);
       const anonymous = survey.left.flatMap((left) => (left.node.id === node.id ? left.service : []));
-      const hasRun = survey.projects.some((project) => project.node.id === node.id);
+      const hasRun = survey.projects.some((project) => project.node.id === node.id && project.name === stack);
       const hasStack = hasProject || hasRun || anonymous.length > 0 || stackData.some((name) => names.has(name));
       return hasStack || state.nodes.size <= MAX_ASKED_NODES ? [{ node, names, anonymous, hasStack }] : [];
     }),

@@ -7,7 +7,7 @@ import type { NetworkFact } from '../../../../shared/model/network.ts';
 import type { AddressCheck } from '../../../../shared/protocol/network.ts';
 import type { Clock } from '../../../../shared/util/clock.ts';
 import { messageOf } from '../../../../shared/util/errors.ts';
-import { isInstalled, run, unlessRefused } from '../kernel/programs.ts';
+import { isInstalled, run, unlessRefused } from '../../../util/programs.ts';
 import { FLOATING_LABEL, firstAddressOf, within } from '../layout.ts';
 import { hostAddresses, type Lan, lanOf, surveyUnderlay, type Underlay } from '../underlay.ts';
 import type { View } from '../view.ts';

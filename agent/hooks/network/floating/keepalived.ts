@@ -5,9 +5,10 @@ import { mkdir, rm, writeFile } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { writePrivateFile } from '../../../../shared/util/fs.ts';
 import { startDetached } from '../../../util/detached.ts';
+import { textOf } from '../../../util/host-files.ts';
+import { runningPid, signal, unlessRefused } from '../../../util/programs.ts';
+import { batch } from '../kernel/batches.ts';
 import { links } from '../kernel/devices.ts';
-import { textOf } from '../kernel/host.ts';
-import { batch, runningPid, signal, unlessRefused } from '../kernel/programs.ts';
 import { FLOATING_LABEL, KEEPALIVED_CONFIG, RUN_FOLDER } from '../layout.ts';
 import type { Lan } from '../underlay.ts';
 

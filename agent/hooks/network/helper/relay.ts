@@ -8,8 +8,8 @@ import { networkInterfaces } from 'node:os';
 import ipaddr from 'ipaddr.js';
 import { type Cancel, type Clock, every } from '../../../../shared/util/clock.ts';
 import { hasCode } from '../../../../shared/util/fs.ts';
+import { nft } from '../kernel/batches.ts';
 import { kernelText, listeningPorts } from '../kernel/host.ts';
-import { nft } from '../kernel/programs.ts';
 import { FIRST_RELAY_PORT, TABLE } from '../layout.ts';
 import { dropTable } from '../rules/frame.ts';
 

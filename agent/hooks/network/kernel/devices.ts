@@ -1,9 +1,10 @@
 // The bridge and the VXLAN tunnel, managed with `ip`.
 import { writeFile } from 'node:fs/promises';
 import type { NetworkSettings } from '../../../../shared/protocol/network.ts';
+import { run } from '../../../util/programs.ts';
 import { BRIDGE, DEVICES, gatewayOf, macOf, prefixOf, TUNNEL, WIREGUARD } from '../layout.ts';
+import { batch } from './batches.ts';
 import { deviceNames, kernelText } from './host.ts';
-import { batch, run } from './programs.ts';
 
 const VXLAN_ID = 7373;
 const PROXY_ARP = `conf/${BRIDGE}/proxy_arp`;
@@ -18,6 +19,12 @@ const SYSCTLS = {
   [`neigh/${BRIDGE}/proxy_delay`]: 0,
   [PROXY_ARP]: 1,
 };
+
+/**
+ * wireguard-go passes packets on one by one, so each would take the whole way to its task alone. With this timeout the
+ * tunnel waits for a stream's next segment, and merges them. A segment that ends a message is never held.
+ */
+const MERGE_TIMEOUT_NS = 100_000;
 
 export interface Link {
   ifindex: number;
@@ -80,6 +87,9 @@ export async function ensureDevices(settings: NetworkSettings, ownAddress: strin
     `route replace ${serviceRange} dev ${TUNNEL}`,
   ]);
   for (const [name, value] of Object.entries(SYSCTLS)) await writeFile(`/proc/sys/net/ipv4/${name}`, String(value));
+  // This only gains speed, so it is no error that /sys is read-only, as in a container.
+  const mergeNs = settings.encryption ? MERGE_TIMEOUT_NS : 0;
+  await writeFile(`/sys/class/net/${TUNNEL}/gro_flush_timeout`, String(mergeNs)).catch(() => undefined);
 }
 
 /** Also false if Docker has recreated the bridge, which loses Berth's settings. */

@@ -1,7 +1,7 @@
+import { run, unlessRefused } from '../../../util/programs.ts';
 import { DNS_PORTS, gatewayOf, isLoopback, within } from '../layout.ts';
 import { STUB_RESOLVERS } from '../rules/frame.ts';
 import type { View } from '../view.ts';
-import { run, unlessRefused } from './programs.ts';
 
 // Deletes stale UDP flows from conntrack. A flow keeps its first destination for as long as packets keep coming, so a
 // flow to a task that has gone would never recover.

@@ -1,10 +1,8 @@
-import { readFileSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { isIP } from 'node:net';
 import { endianness } from 'node:os';
 import ipaddr from 'ipaddr.js';
-import { hasCode } from '../../../../shared/util/fs.ts';
-import { ifThere } from '../../../util/host-files.ts';
+import { ifThere, textOf } from '../../../util/host-files.ts';
 import { isLoopback } from '../layout.ts';
 import { STUB_RESOLVERS } from '../rules/frame.ts';
 
@@ -21,19 +19,6 @@ export interface ResolverConfig {
   servers: string[];
   search: string[];
   options: string[];
-}
-
-/**
- * Returns '' if the file doesn't exist. The read is synchronous: it happens every two seconds, and the thread pool
- * would cost more than the read itself.
- */
-export function textOf(path: string): string {
-  try {
-    return readFileSync(path, 'utf8');
-  } catch (error) {
-    if (hasCode(error, 'ENOENT', 'ESRCH')) return '';
-    throw error;
-  }
 }
 
 export function kernelText(path: string): string {

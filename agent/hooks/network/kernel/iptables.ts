@@ -1,6 +1,6 @@
 import { LEASE_PORT } from '../../../../shared/model/lease.ts';
+import { run, unlessRefused } from '../../../util/programs.ts';
 import { BRIDGE, CANARY_PORTS, DNS_PORT, HELPER_DNS_PORT, PROBE_PORT, TUNNEL, WIREGUARD } from '../layout.ts';
-import { run, unlessRefused } from './programs.ts';
 
 // Berth's iptables rules. Docker sets the FORWARD policy to DROP, and an accept in Berth's nftables table doesn't
 // override that. These rules only let through packets that the table has already judged.

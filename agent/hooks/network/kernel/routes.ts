@@ -1,8 +1,9 @@
 // The routes to peers through the tunnel, managed with `ip` and `bridge`.
 import type { NetworkSettings } from '../../../../shared/protocol/network.ts';
+import { run, unlessRefused } from '../../../util/programs.ts';
 import { BRIDGE, gatewayOf, macOf, markOf, TUNNEL } from '../layout.ts';
+import { batch } from './batches.ts';
 import { type Route, routesIn, routeTable } from './host.ts';
-import { batch, run, unlessRefused } from './programs.ts';
 
 /** Ahead of the main table, and of Tailscale's rules. */
 const RULE_PRIORITY = 5000;

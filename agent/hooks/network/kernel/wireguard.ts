@@ -5,10 +5,11 @@ import { once } from 'node:events';
 import { writeFile } from 'node:fs/promises';
 import type { NetworkSettings, Peer } from '../../../../shared/protocol/network.ts';
 import { startDetached } from '../../../util/detached.ts';
+import { run, unlessRefused } from '../../../util/programs.ts';
 import { WIREGUARD, WIREGUARD_PORT, wireguardAddressOf, within } from '../layout.ts';
+import { batch } from './batches.ts';
 import { addressCommands, links, removeDevices } from './devices.ts';
 import { deviceNames, type Route, routesIn, routeTable } from './host.ts';
-import { batch, run, unlessRefused } from './programs.ts';
 
 /** Keeps a NAT's mapping open. It also makes WireGuard shake hands as soon as it knows a peer. */
 const KEEPALIVE_SECONDS = 25;

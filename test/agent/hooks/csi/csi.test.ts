@@ -10,7 +10,7 @@ import { NAME, PASSWORD, servePlugin, storage } from './plugin.mjs';
 
 // The gRPC calls are real, and the mounts are entries in a set. csi.engine.test.ts uses real mounts.
 const mounted = vi.hoisted(() => new Set());
-vi.mock('../../../../agent/hooks/csi/mount-points.ts', async (original) => ({
+vi.mock('../../../../agent/util/mount-points.ts', async (original) => ({
   ...(await original()),
   isMounted: async (path) => mounted.has(path),
 }));

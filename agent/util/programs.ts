@@ -1,10 +1,10 @@
-// Runs the host's network tools.
+// Runs the host's programs, and signals those that outlive the agent.
 import { execFile } from 'node:child_process';
 import { access, constants } from 'node:fs/promises';
 import { join } from 'node:path';
-import { hasCode } from '../../../../shared/util/fs.ts';
-import { programEnv, searchPath } from '../../../util/child-env.ts';
-import { kernelText, textOf } from './host.ts';
+import { hasCode } from '../../shared/util/fs.ts';
+import { programEnv, searchPath } from './child-env.ts';
+import { textOf } from './host-files.ts';
 
 const TIMEOUT_MS = 60_000;
 const MAX_OUTPUT_BYTES = 128 * 1024 * 1024;
@@ -33,15 +33,6 @@ export function run(program: string, args: string[], lines: string[] = []): Prom
   });
 }
 
-/** Runs the commands as one transaction: either all of them take effect, or none does. */
-export async function nft(commands: string[], ...flags: string[]): Promise<void> {
-  if (commands.length > 0) await run('nft', [...flags, '-f', '-'], commands);
-}
-
-export async function batch(program: 'ip' | 'bridge', commands: string[]): Promise<void> {
-  if (commands.length > 0) await run(program, ['-force', '-batch', '-'], commands);
-}
-
 /** A `catch` handler that ignores a ProgramError, for removing something that may be gone already. */
 export function unlessRefused(error: unknown): undefined {
   if (!(error instanceof ProgramError)) throw error;
@@ -50,7 +41,7 @@ export function unlessRefused(error: unknown): undefined {
 /** The process in a pid file, if it runs and has `mark` in its command line. Its id may have been reused otherwise. */
 export function runningPid(file: string, mark: string): number | undefined {
   const pid = Number.parseInt(textOf(file), 10);
-  return pid > 0 && kernelText(`${pid}/cmdline`).includes(mark) ? pid : undefined;
+  return pid > 0 && textOf(`/proc/${pid}/cmdline`).includes(mark) ? pid : undefined;
 }
 
 /** Signals a process that may have ended already. */

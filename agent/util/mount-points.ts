@@ -1,7 +1,7 @@
 import { readFile, realpath, rmdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import { hasCode } from '../../../shared/util/fs.ts';
-import { type FileSystem, parseMountInfo } from '../../util/mount-table.ts';
+import { hasCode } from '../../shared/util/fs.ts';
+import { type FileSystem, parseMountInfo } from './mount-table.ts';
 
 /** Reads the mount table and never touches the path itself, which would hang if its file server were gone. */
 async function mountsAt(path: string): Promise<FileSystem[]> {
