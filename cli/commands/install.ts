@@ -70,9 +70,7 @@ async function install(context: Context, request: Request): Promise<void> {
   if (!hasSystemd())
     throw new Error(`systemd is not running here; have your own supervisor run "berth ${role}", or see --print`);
   if (process.getuid?.() !== 0) throw new Error('installing a unit needs root; use sudo');
-  if (role === 'agent' && join && units.some((each) => each.role === 'up'))
-    throw new Error('this machine already runs "berth up", so it is a node; use the token on the one that is to join');
-  checkConflicts(role, units);
+  checkConflicts(role, units, Boolean(join));
   const node = role === 'manager' ? undefined : await joinedName(dataDir);
   if (role === 'agent' && !join && node === undefined)
     throw new InputError('this machine has not joined a cluster; give --join with a token from `berth token agent`');

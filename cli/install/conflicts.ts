@@ -43,7 +43,9 @@ function refusal(headline: string, commands: string[]): Error {
 }
 
 /** Throws if an installed unit conflicts with this role. The error lists the commands that replace that unit. */
-export function checkConflicts(role: Role, units: Unit[]): void {
+export function checkConflicts(role: Role, units: Unit[], hasToken = false): void {
+  if (role === 'agent' && hasToken && units.some((unit) => unit.role === 'up'))
+    throw new Error('this machine already runs "berth up", so it is a node; use the token on the one that is to join');
   const foreign = units.filter((unit) => unit.role === role && !unit.settings);
   if (foreign.length > 0) {
     const headline = `${unitFile(role)} was not written by "berth install". To replace it, keeping its data and containers, first:`;

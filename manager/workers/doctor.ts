@@ -31,6 +31,7 @@ import type { Subnet } from '../core/state/network.ts';
 import type { Node, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { byName } from '../core/views/slots.ts';
+import { AFTER_STOPPED_UPGRADE } from '../core/views/upgrade.ts';
 import { callNode } from '../dispatcher/call-node.ts';
 import { type Advertised, checkAddress } from './doctor-address.ts';
 import { copyFinding, needForCopies, resticFinding } from './doctor-copies.ts';
@@ -306,8 +307,8 @@ export async function diagnose(parts: Parts): Promise<Diagnosis> {
   const restic = snapshot.needsRestic ? [{ node: managersNode, ...(await resticFinding(signal)) }] : [];
   const store = (await parts.examineStore()).map((finding) => ({ node: managersNode, ...finding }));
   const { upgradeFailure: problem } = snapshot;
-  const remedy = `mend the cause, which that machine's log has (journalctl -u 'berth*'), and run "berth upgrade" again`;
-  const upgrade = problem === undefined ? [] : [{ node: managersNode, name: 'upgrade', problem, remedy }];
+  const upgrade =
+    problem === undefined ? [] : [{ node: managersNode, name: 'upgrade', problem, remedy: AFTER_STOPPED_UPGRADE }];
   setMaxListeners(0, signal);
   const found = new Map<CheckedNode, Finding[]>();
   const queue = snapshot.nodes.values();

@@ -46,7 +46,8 @@ const running = async (service) => (await cluster.ps(service)).find((task) => ta
 const page = (task) => lab.docker(task.node, 'exec', task.containerId, 'cat', '/www/index.html');
 const idOf = async (host, image) => (await lab.engine(host).getImage(image).inspect()).Id;
 const idsOn = async (host) => (await lab.engine(host).listImages()).map(({ Id }) => Id);
-const shelved = () => readdirSync(join(cluster.manager.dataDir, 'manager', 'images'));
+const storedFiles = () => readdirSync(join(cluster.manager.dataDir, 'manager', 'images'));
+const storedImages = () => storedFiles().filter((name) => name.endsWith('.json'));
 
 function filesWith(text, folder) {
   const paths = readdirSync(folder, { recursive: true }).map((name) => join(folder, name));
@@ -85,7 +86,7 @@ test('a build reaches only the node that needs it, rolls on an edit alone, and c
   expect(broken).not.toContain('hush-hush');
 
   source('page', 'two');
-  await deploy('img', services);
+  expect(await deploy('img', services)).toMatch(/Sent 1 of 2 layers, in \d+ B/);
   expect(await page(await running('img_web'))).toBe('two');
   // So the rollback has to come from the manager's disk.
   await untilPasses(async () => expect(await idsOn('n1')).not.toContain(firstId));
@@ -94,9 +95,9 @@ test('a build reaches only the node that needs it, rolls on an edit alone, and c
   await cluster.berth('rollback', 'img');
   expect(await page(await running('img_web'))).toBe('one');
 
-  expect(shelved()).toHaveLength(2);
+  expect(storedImages()).toHaveLength(2);
   await cluster.berth('rm', 'img');
-  await untilPasses(() => expect(shelved()).toEqual([]));
+  await untilPasses(() => expect(storedFiles()).toEqual([]));
 });
 
 test("a local image is sent only if no registry has it, and a node removes no image but Berth's own", async () => {
@@ -117,7 +118,7 @@ test("a local image is sent only if no registry has it, and a node removes no im
   const { DriverStatus } = await lab.engine('n3').info();
   const isTold = !DriverStatus.flat().includes('io.containerd.snapshotter.v1');
   expect(said.includes(`the nodes run the registry's ${fetched}, and not this machine's`)).toBe(isTold);
-  expect(shelved()).toEqual([`${ids[4].slice(7)}.tar`]);
+  expect(storedImages()).toEqual([`${ids[4].slice(7)}.json`]);
   const tasks = await cluster.ps('own');
   expect((await Promise.all(tasks.map(page))).sort()).toEqual([...pushed, unpushed, unpushed]);
 
@@ -193,4 +194,22 @@ test('a private image is pulled with the latest login, which rolls nothing and i
 
   await cluster.berth('rm', 'private');
   expect(await deploy('private', services('n1'), { flags: ['--detach'] })).toContain('needs a login for this image');
+});
+
+test('the node that would take services over pre-pulls their images, and then needs no registry', async () => {
+  const [pushed, local] = [`${REGISTRY}/img-ahead:1`, 'img-ahead-local'];
+  await Promise.all([pushed, local].map((image) => importBusybox(lab.engine('n3'), image, image)));
+  await lab.docker('n3', 'push', pushed);
+  await deploy('ahead', { a: { image: pushed, command: idle() }, b: { image: local, command: idle() } });
+  const { node } = await running('ahead_a');
+  const other = node === 'n1' ? 'n2' : 'n1';
+  await eventually(() => cluster.agents[other].log.match(/pre-pulled the image/g)?.length === 2, { timeoutMs: 90_000 });
+  await cluster.berth('node', 'drain', node);
+  onTestFinished(() => cluster.berth('node', 'activate', node));
+  await untilPasses(async () => {
+    const moved = (await cluster.ps('ahead')).filter((task) => task.up && task.node === other);
+    expect(await Promise.all(moved.map(page))).toEqual([pushed, local]);
+  });
+  expect(cluster.agents[other].log).not.toMatch(/pulling \S*img-ahead/);
+  await cluster.berth('rm', 'ahead');
 });

@@ -16,6 +16,7 @@ import type { State } from '../state/state.ts';
 import { groupBy } from '../state/table.ts';
 import { causeIn } from '../state/tasks.ts';
 import { Reasons, updateMessage } from '../views/reasons.ts';
+import { AFTER_STOPPED_UPGRADE } from '../views/upgrade.ts';
 import { copyProblems } from './copies.ts';
 import { explainedByNodes, servicesOn } from './fallout.ts';
 import { next, type Problem, sentence } from './wording.ts';
@@ -201,7 +202,7 @@ function imageProblem(state: State, service: Service): Problem[] {
 /** A node that catches up on an upgrade does so when nobody is watching. */
 function upgradeProblem({ cluster: { upgrade } }: State): Problem[] {
   if (upgrade?.failure === undefined) return [];
-  const lines = [sentence(upgrade.failure), next('mend the cause, and run "berth upgrade" again')];
+  const lines = [sentence(upgrade.failure), next(AFTER_STOPPED_UPGRADE)];
   return [{ kind: 'upgrade', subject: 'upgrade', title: `The upgrade to ${upgrade.version} has stopped`, lines }];
 }
 

@@ -93,3 +93,5 @@ export function upgradeView(state: State, managers: ManagerView[], ownVersion: s
   const progress = isRunning ? 'running' : 'done';
   return { version, state: failure === undefined ? progress : 'stopped', error: failure ?? null, backup, members };
 }
+
+export const AFTER_STOPPED_UPGRADE = `mend the cause, which that machine's log has (journalctl -u 'berth*'), and run "berth upgrade" again`;

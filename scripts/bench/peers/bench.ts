@@ -9,6 +9,8 @@ export class Bench {
   readonly failures: string[] = [];
   /** A second Nomad, whose slow roll passes while the others idle. */
   readonly spare: Site | undefined;
+  /** A second Berth, of the released version. */
+  readonly released: Site | undefined;
   private readonly all: Site[];
   private readonly results: Results;
   private readonly runs: number | undefined;
@@ -17,7 +19,8 @@ export class Bench {
 
   constructor(sites: Site[], results: Results, runs: number | undefined, stop: AbortSignal) {
     this.spare = sites.filter(({ name }) => name === 'nomad')[1];
-    this.all = sites.filter((site) => site !== this.spare);
+    this.released = sites.filter(({ name }) => name === 'berth')[1];
+    this.all = sites.filter((site) => site !== this.spare && site !== this.released);
     this.results = results;
     this.runs = runs;
     this.stop = stop;

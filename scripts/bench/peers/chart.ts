@@ -40,7 +40,7 @@ function panel({ title, unit }: Row, figures: Figure[], left: number, top: numbe
 export function chart(results: Results): string {
   const shown = ROW_NAMES.flatMap((name) => {
     const row = ROWS[name];
-    const figures = figuresOf(results, name).filter(({ system, variant }) => variant || system !== row.uncharted);
+    const figures = figuresOf(results, name);
     return row.isCharted && figures.length > 0 ? [{ row, figures }] : [];
   });
   const panels: string[] = [];

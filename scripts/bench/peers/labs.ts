@@ -5,6 +5,7 @@ import { removeOrphanedTestLabs, TEST_LAB } from '../../lab/orphans.ts';
 import { cgroupsOf, teardown } from '../../lab/teardown.ts';
 import { install, isRoot, LAB_PROGRAMS } from '../../packages.ts';
 import { STOP_SIGNALS } from '../../process.ts';
+import { buildReleaseIn } from '../../releases.ts';
 import type { SystemName } from './results.ts';
 import { Site } from './site.ts';
 import type { System } from './system.ts';
@@ -13,6 +14,9 @@ import { BareDocker } from './systems/docker.ts';
 import { NOMAD_CGROUPS, Nomad } from './systems/nomad.ts';
 import { Swarm } from './systems/swarm.ts';
 
+/** The release that the present code is compared with, where no other system does the same job. */
+export const RELEASED = '0.6.0';
+
 const MAKERS: Record<SystemName, (lab: Lab) => Promise<System>> = {
   docker: async (lab) => new BareDocker(lab),
   berth: async (lab) => new Berth(lab),
@@ -20,7 +24,10 @@ const MAKERS: Record<SystemName, (lab: Lab) => Promise<System>> = {
   nomad: async (lab) => new Nomad(lab, await condaProgram('nomad')),
 };
 
-/** Gives each system a lab while `work` runs. At Ctrl-C it takes them down and rejects, with `work` still pending. */
+/**
+ * Gives each system a lab while `work` runs. A second `berth` is the released one. At Ctrl-C it takes the labs down and
+ * rejects, with `work` still pending.
+ */
 export async function withSites<Result>(
   systems: SystemName[],
   work: (sites: Site[], stop: AbortSignal) => Promise<Result>,
@@ -36,7 +43,8 @@ export async function withSites<Result>(
   const making = systems.map(async (name, index) => {
     const lab = await Lab.up(`${TEST_LAB}-${name}${index}`);
     labs.push(lab);
-    return new Site(name, lab, await MAKERS[name](lab));
+    if (name !== 'berth' || systems.indexOf(name) === index) return new Site(name, lab, await MAKERS[name](lab));
+    return new Site(name, lab, new Berth(lab, { version: RELEASED, folder: buildReleaseIn(lab.dir, RELEASED) }));
   });
   try {
     await Promise.allSettled(making);

@@ -11,9 +11,11 @@ import { churn } from './churn.ts';
 import { withSites } from './labs.ts';
 import { publishResults, publishSection } from './publish.ts';
 import { report } from './report.ts';
-import { load, merge, type Results, textOf } from './results.ts';
+import { load, merge, type Results, type SystemName, textOf } from './results.ts';
 import { readSettings, type Settings, type TrialName, USAGE } from './settings.ts';
 import type { Site } from './site.ts';
+import { boot } from './trials/boot.ts';
+import { cutWithImage, redeploy } from './trials/images.ts';
 import { cut, kill } from './trials/recover.ts';
 import { idle, list } from './trials/rest.ts';
 import { roll } from './trials/roll.ts';
@@ -31,6 +33,9 @@ const TRIALS: Record<TrialName, (bench: Bench) => Promise<void>> = {
   throughput,
   kill,
   roll,
+  redeploy,
+  boot,
+  'cut-image': cutWithImage,
   cut,
 };
 
@@ -47,9 +52,11 @@ function announce(what: string): void {
 function measure(settings: Settings, results: Results, save: () => Promise<unknown>): Promise<string[]> {
   const { systems, trials } = settings;
   const hasSpare = systems.includes('nomad') && trials.includes('idle') && trials.includes('roll');
-  return withSites(hasSpare ? [...systems, 'nomad'] : systems, async (sites, stop) => {
+  const hasReleased = systems.includes('berth') && trials.includes('redeploy');
+  const extra: SystemName[] = [...(hasSpare ? ['nomad' as const] : []), ...(hasReleased ? ['berth' as const] : [])];
+  return withSites([...systems, ...extra], async (sites, stop) => {
     const versions = await Promise.all(sites.map(async (site) => [site.name, await site.open()]));
-    results.versions = Object.fromEntries(versions);
+    results.versions = Object.fromEntries(versions.slice(0, systems.length));
     const bench = new Bench(sites, results, settings.runs, stop);
     for (const name of trials) {
       await bench.reset();
@@ -97,7 +104,7 @@ async function watchChurn(settings: Settings, minutes: number): Promise<number> 
     return churn(site, minutes);
   });
   console.log(`\n${text}`);
-  if (settings.publish) await publishSection(DOCS, 'churn', text);
+  if (settings.publish) await publishSection(join(DOCS, 'reference/measurements.md'), 'churn', text);
   return isFlat ? 0 : 1;
 }
 

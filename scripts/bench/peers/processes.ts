@@ -14,7 +14,10 @@ export interface Usage {
   cpuMs: number;
   writtenBytes: number;
   rssMiB: number;
-  pssMiB: number;
+  /** The part of that which is pages of files. Processes of one program share those. */
+  fileMiB: number;
+  /** The path of its program. */
+  program?: string;
 }
 
 /** From a process's `stat`, and its `io` and `smaps_rollup` together. */
@@ -30,7 +33,7 @@ export function parseUsage(stat: string, counters: string): Usage {
     cpuMs: fields.slice(11, 15).reduce((a, b) => a + b) * TICK_MS,
     writtenBytes: counter('write_bytes'),
     rssMiB: counter('Rss') / 1024,
-    pssMiB: counter('Pss') / 1024,
+    fileMiB: (counter('Rss') - counter('Anonymous')) / 1024,
   };
 }
 
@@ -43,7 +46,9 @@ export function processesOn(lab: Lab, host: string): Usage[] {
     const read = (file: string): string => readFileSync(`/proc/${pid}/${file}`, 'utf8');
     try {
       if (!/^\d+$/.test(pid) || namespaceOf(pid) !== own) return [];
-      return [parseUsage(read('stat'), read('io') + read('smaps_rollup'))];
+      return [
+        { ...parseUsage(read('stat'), read('io') + read('smaps_rollup')), program: readlinkSync(`/proc/${pid}/exe`) },
+      ];
     } catch {
       // It has ended meanwhile.
       return [];
@@ -56,6 +61,13 @@ export function ownOf(processes: Usage[]): Usage[] {
   return processes.filter(({ name }) => !NOT_OWN.test(name));
 }
 
-export function total(processes: Usage[], field: Exclude<keyof Usage, 'name'>): number {
+export function total(processes: Usage[], field: Exclude<keyof Usage, 'name' | 'program'>): number {
   return processes.reduce((sum, usage) => sum + usage[field], 0);
+}
+
+/** The sum of the processes' RSS, with each program's own file counted for the process that has most of it. */
+export function rssWithoutRepeats(processes: Usage[]): number {
+  const files = new Map<string | undefined, number>();
+  for (const { program, fileMiB } of processes) files.set(program, Math.max(files.get(program) ?? 0, fileMiB));
+  return [...files.values()].reduce((a, b) => a + b, total(processes, 'rssMiB') - total(processes, 'fileMiB'));
 }

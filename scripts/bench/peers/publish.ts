@@ -4,8 +4,7 @@ import { chart } from './chart.ts';
 import { report, splice } from './report.ts';
 import { load, type Results, textOf } from './results.ts';
 
-export async function publishSection(docs: string, section: string, text: string): Promise<void> {
-  const page = join(docs, 'performance.md');
+export async function publishSection(page: string, section: string, text: string): Promise<void> {
   await writeFile(page, splice(await readFile(page, 'utf8'), section, text));
 }
 
@@ -20,7 +19,11 @@ export async function publishResults(docs: string, results: Results): Promise<vo
       `nothing was published, since the page would lose ${lost.length} of its figures, such as ${lost[0]}. ` +
         `Measure all rows, or on the same machine put --from ${file} first`,
     );
-  await publishSection(docs, 'peers', `![The figures below, as bars](performance.svg)\n\n${report(results)}`);
+  await publishSection(
+    join(docs, 'performance.md'),
+    'peers',
+    `![The figures below, as bars](performance.svg)\n\n${report(results)}`,
+  );
   await writeFile(join(docs, 'performance.svg'), chart(results));
   await writeFile(file, textOf(results));
 }

@@ -24,17 +24,17 @@ export function figuresOf(results: Results, row: RowName): Figure[] {
 }
 
 /** Undefined if a figure that it needs was not measured. */
-export function judge(results: Results, target: Target): { found: string; isMet: boolean } | undefined {
+export function judge(results: Results, target: Target): { ratio?: string; isMet: boolean } | undefined {
   const { unit } = ROWS[target.row];
   const own = summaryOf(results, target.row, 'berth')?.median;
   if (own === undefined) return undefined;
-  if ('limit' in target) return { found: `${digits(own)} ${unit}`, isMet: own <= target.limit };
+  if ('limit' in target) return { isMet: own <= target.limit };
   const other = summaryOf(results, target.row, target.against)?.median;
   if (other === undefined) return undefined;
   const ratio = (own / other).toFixed(2);
   const holds = unit === 'Gbit/s' ? own >= other * target.times : own <= other * target.times;
   const isMet = holds && !(target.isStrict && ratio === '1.00');
-  return { found: `${digits(own)} / ${digits(other)} ${unit} = ${ratio}`, isMet };
+  return { ratio, isMet };
 }
 
 export function markdown([head = [], ...body]: string[][]): string {
@@ -50,6 +50,14 @@ function cellOf(figure: Figure | undefined): string {
   return `${digits(median)} ${runs === 1 ? '†' : `(${digits(least)}–${digits(most)})`}`;
 }
 
+function verdictsOf(results: Results, row: RowName): string {
+  const verdicts = TARGETS.filter((target) => target.row === row).flatMap((target) => {
+    const { ratio, isMet } = judge(results, target) ?? {};
+    return isMet === undefined ? [] : `${target.words}: ${ratio ? `${ratio}, ` : ''}${isMet ? 'met' : '**missed**'}`;
+  });
+  return verdicts.join('; ');
+}
+
 function linesOf(results: Results, row: RowName): string[][] {
   const { title, unit } = ROWS[row];
   const figures = figuresOf(results, row);
@@ -59,23 +67,15 @@ function linesOf(results: Results, row: RowName): string[][] {
   return variants.map((variant) => [
     variant ? `… ${variant}` : `${title}, ${unit}`,
     ...SYSTEMS.map((system) => cellOf(figures.find((each) => each.system === system && each.variant === variant))),
+    variant ? '' : verdictsOf(results, row),
   ]);
 }
 
 /** As Markdown: the figures, and how Berth stands to each target. */
 export function report(results: Results): string {
   const figures = ROW_NAMES.flatMap((row) => linesOf(results, row));
-  const verdicts = TARGETS.flatMap((target) => {
-    const verdict = judge(results, target);
-    return verdict
-      ? [[ROWS[target.row].title, target.words, verdict.found, verdict.isMet ? 'met' : '**not met**']]
-      : [];
-  });
-  return [
-    `${results.machine}. ${Object.values(results.versions).join(', ')}.`,
-    markdown([['median (least–most); † is one run', ...SYSTEMS.map((system) => TITLES[system])], ...figures]),
-    ...(verdicts.length > 0 ? [markdown([['row', 'Berth’s target', 'Berth / the other', ''], ...verdicts])] : []),
-  ].join('\n\n');
+  const head = ['median (least–most); † is one run', ...SYSTEMS.map((system) => TITLES[system]), 'Berth’s target'];
+  return `${results.machine}. ${Object.values(results.versions).join(', ')}.\n\n${markdown([head, ...figures])}`;
 }
 
 /** Puts `text` between a page's `<!-- NAME -->` and `<!-- /NAME -->`. */

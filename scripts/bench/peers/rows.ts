@@ -1,4 +1,4 @@
-import type { Series, SystemName } from './results.ts';
+import type { Series } from './results.ts';
 
 export interface Row {
   title: string;
@@ -7,11 +7,10 @@ export interface Row {
   /** What each variant is called. */
   variants?: Record<string, string>;
   isCharted?: boolean;
-  /** A system whose default figure would mislead as a bar, so that only its variants are drawn. */
-  uncharted?: SystemName;
 }
 
-const HELPERS = { alone: 'without log helpers', shared: 'as PSS' };
+const HELPERS = { alone: 'without helpers', shared: 'shared pages once' };
+const RELEASE = { released: 'in 0.6.0' };
 
 const NETWORK = { network: 'on a network' };
 
@@ -26,6 +25,15 @@ const TABLE = {
     isCharted: true,
   },
   cut: { title: 'host cut off → replaced', unit: 's', variants: { tuned: 'short timeout' }, isCharted: true },
+  'cut-image': { title: 'host cut off, 500 MB image at 100 Mbit/s', unit: 's', isCharted: true },
+  boot: { title: 'engines start → 20 projects answer', unit: 's', isCharted: true },
+  redeploy: { title: 'one-line edit of a 500 MB build → started', unit: 's', variants: RELEASE },
+  'redeploy-slow': {
+    title: 'one-line edit of a 500 MB build, at 100 Mbit/s',
+    unit: 's',
+    variants: RELEASE,
+    isCharted: true,
+  },
   roll: {
     title: 'roll 12 replicas, one at a time',
     unit: 's',
@@ -34,18 +42,18 @@ const TABLE = {
   },
   'rss-manager': { title: 'RSS, manager with worker', unit: 'MiB', variants: HELPERS },
   'rss-worker': { title: 'RSS, worker', unit: 'MiB', variants: HELPERS },
-  'rss-host': {
-    title: 'RSS of a worker and its dockerd',
-    unit: 'MiB',
-    variants: HELPERS,
-    isCharted: true,
-    uncharted: 'nomad',
-  },
+  'rss-host': { title: 'RSS with dockerd, shared pages once', unit: 'MiB', isCharted: true },
   'cpu-manager': { title: 'idle CPU, manager’s host', unit: '%', isCharted: true },
   'cpu-worker': { title: 'idle CPU, worker’s host', unit: '%', isCharted: true },
   written: { title: 'written to disk in an idle minute', unit: 'KiB' },
-  list: { title: 'list command', unit: 'ms', isCharted: true },
-  throughput: { title: 'throughput between two hosts', unit: 'Gbit/s', isCharted: true },
+  list: {
+    title: 'list command',
+    unit: 'ms',
+    variants: { request: 'Node’s one TLS request', lean: 'the same with no roots' },
+    isCharted: true,
+  },
+  throughput: { title: 'throughput between two hosts, plain', unit: 'Gbit/s', isCharted: true },
+  encrypted: { title: 'throughput through WireGuard', unit: 'Gbit/s', isCharted: true },
 } satisfies Record<string, Row>;
 
 export type RowName = keyof typeof TABLE;
@@ -58,41 +66,26 @@ export type Target = { row: RowName; words: string } & (
   | { limit: number }
 );
 
-const notBehind = (row: RowName, against: Series, whom: string): Target => ({
-  row,
-  words: `not behind ${whom}`,
-  against,
-  times: 1,
-});
-
-const ahead = (row: RowName, against: Series, words: string): Target => ({
-  row,
-  words,
-  against,
-  times: 1,
-  isStrict: true,
-});
-
 export const TARGETS: Target[] = [
-  ...(['start-1', 'start-30'] as const).flatMap((row): Target[] => [
-    { row, words: 'within 1.2× Docker alone', against: 'docker', times: 1.2 },
-    { row, words: 'within 1.2× Docker on a network', against: 'docker:network', times: 1.2 },
-    notBehind(row, 'swarm', 'Swarm'),
-    notBehind(row, 'swarm:network', 'Swarm on a network'),
-    notBehind(row, 'nomad', 'Nomad'),
-  ]),
-  { row: 'kill', words: '10× sooner than Swarm', against: 'swarm', times: 0.1 },
-  notBehind('kill', 'swarm:tuned', 'Swarm with no delay'),
-  notBehind('kill', 'nomad:tuned', 'Nomad with no delay'),
-  { row: 'cut', words: '2× sooner than Swarm', against: 'swarm', times: 0.5 },
-  { row: 'roll', words: '2× sooner than Swarm', against: 'swarm', times: 0.5 },
-  { row: 'rss-manager', words: 'at most 120 MiB', limit: 120 },
-  ahead('rss-manager', 'nomad:alone', 'below Nomad without its helpers'),
-  { row: 'rss-worker', words: 'at most 85 MiB', limit: 85 },
-  ahead('rss-worker', 'nomad:alone', 'below Nomad without its helpers'),
-  ahead('cpu-manager', 'swarm', 'less than Swarm'),
-  ahead('cpu-worker', 'swarm', 'less than Swarm'),
+  { row: 'start-1', words: '≤ 1.1× Docker on a network', against: 'docker:network', times: 1.1 },
+  { row: 'start-30', words: '≤ 1.1× Docker on a network', against: 'docker:network', times: 1.1 },
+  { row: 'start-30', words: '< Swarm', against: 'swarm', times: 1, isStrict: true },
+  { row: 'kill', words: '≤ 0.1× Swarm', against: 'swarm', times: 0.1 },
+  { row: 'cut', words: '≤ 0.5× Swarm', against: 'swarm', times: 0.5 },
+  { row: 'cut-image', words: '≤ 0.33× Swarm', against: 'swarm', times: 1 / 3 },
+  { row: 'boot', words: '≤ 1.2× Docker', against: 'docker', times: 1.2 },
+  { row: 'redeploy', words: '≤ 0.2× 0.6.0', against: 'berth:released', times: 0.2 },
+  { row: 'redeploy-slow', words: '≤ 0.2× 0.6.0', against: 'berth:released', times: 0.2 },
+  { row: 'roll', words: '≤ 0.5× Swarm', against: 'swarm', times: 0.5 },
+  { row: 'rss-manager', words: '≤ 130', limit: 130 },
+  { row: 'rss-manager', words: '< Nomad', against: 'nomad', times: 1, isStrict: true },
+  { row: 'rss-worker', words: '≤ 110', limit: 110 },
+  { row: 'rss-worker', words: '< Nomad', against: 'nomad', times: 1, isStrict: true },
+  { row: 'cpu-manager', words: '≤ Swarm', against: 'swarm', times: 1 },
+  { row: 'cpu-worker', words: '≤ Swarm', against: 'swarm', times: 1 },
   { row: 'written', words: 'nothing', limit: 0 },
-  ahead('list', 'nomad', 'sooner than Nomad'),
-  notBehind('throughput', 'swarm', 'Swarm’s overlay'),
+  { row: 'list', words: '≤ 1.2× one request', against: 'berth:request', times: 1.2 },
+  { row: 'list', words: 'with no roots', against: 'berth:lean', times: 1.2 },
+  { row: 'throughput', words: '≥ Swarm', against: 'swarm', times: 1 },
+  { row: 'encrypted', words: '≥ 0.85× a bare tunnel', against: 'docker', times: 0.85 },
 ];

@@ -5,12 +5,28 @@ import { numberOf, someOf } from '../../flags.ts';
 import { SYSTEMS, type SystemName } from './results.ts';
 
 /** In the order that they run. `cut` is last, since it leaves the peers tuned. */
-export const TRIALS = ['start-1', 'command', 'start-30', 'idle', 'list', 'throughput', 'kill', 'roll', 'cut'] as const;
+export const TRIALS = [
+  'start-1',
+  'command',
+  'start-30',
+  'idle',
+  'list',
+  'throughput',
+  'kill',
+  'roll',
+  'redeploy',
+  'boot',
+  'cut-image',
+  'cut',
+] as const;
 export type TrialName = (typeof TRIALS)[number];
 
 /** The systems that a trial has no figure for. */
 const LEFT_OUT: Partial<Record<TrialName, SystemName[]>> = {
-  throughput: ['docker', 'nomad'],
+  throughput: ['nomad'],
+  redeploy: ['docker', 'swarm', 'nomad'],
+  boot: ['swarm', 'nomad'],
+  'cut-image': ['docker', 'nomad'],
   roll: ['docker'],
   cut: ['docker'],
 };

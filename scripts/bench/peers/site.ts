@@ -44,7 +44,7 @@ export class Site {
   }
 
   /** Under a name that was never used. `clear` removes it. */
-  workload(replicas: number, options: Pick<Workload, 'isTuned' | 'isConnected'> = {}): Workload {
+  workload(replicas: number, options: Omit<Workload, 'name' | 'replicas' | 'version'> = {}): Workload {
     const workload = { name: `w${++this.workloadCount}`, replicas, version: 1, ...options };
     this.deployed.set(workload.name, workload);
     return workload;

@@ -19,6 +19,11 @@ export interface Workload {
   isTuned?: boolean;
   /** On a network with names, as a Compose file gives, in place of Docker's default bridge. Berth's always are. */
   isConnected?: boolean;
+  /** In place of busybox. */
+  image?: string;
+  avoidsManager?: boolean;
+  /** The number of a Compose project. Each replica is then a service of its own, and all are on one host. */
+  project?: number;
 }
 
 export function releaseOf({ name, version }: Workload): string {
@@ -45,6 +50,8 @@ export interface System {
   remove(workload: Workload): Promise<void>;
   /** From now on it takes a silent host for lost about as soon as Berth does. */
   shortenTimeout?(): Promise<void>;
+  /** Starts its daemon on a host again, after that has been killed. */
+  startOn?(host: string): void;
 }
 
 export function workersOf(lab: Lab): string[] {

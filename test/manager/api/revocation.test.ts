@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
@@ -17,7 +18,7 @@ test.each(['is revoked', 'expires'])('all connections of a token end when it %s'
   const sockets = await Promise.all(answered.map((path) => wire.say(head(`GET ${path}`, secret))));
   for (const socket of sockets) expect(await firstBytes(socket)).toContain('200 OK');
   sockets.push(await wire.say(`${head('POST /v1/tokens', secret, jsonOf(16))}{"kind":`));
-  sockets.push(await wire.say(head(`PUT /v1/images/${image.id}`, secret, ENDLESS)));
+  sockets.push(await wire.say(head(`PUT /v1/layers/${image.id}`, secret, ENDLESS)));
   const exec = await wire.socket(secret, '/v1/exec');
   exec.send({ type: 'start', of: taskId, command: ['sh'] });
   const { stream } = await agents.n1.next(({ type }) => type === 'exec');
@@ -36,7 +37,7 @@ test.each(['is revoked', 'expires'])('all connections of a token end when it %s'
 
 test("a node's socket, downloads and transfers end when it is removed", async () => {
   const { manager, wire, nodes, agents, image, beginTransfer } = await clusterWithSecrets({
-    layer: 'x'.repeat(LARGE_BYTES),
+    layer: randomBytes(LARGE_BYTES),
   });
   const { transfer } = await beginTransfer();
   const sending = await wire.say(`${head(`PUT ${transfer}`, nodes.n1.secret, ENDLESS)}tar`);

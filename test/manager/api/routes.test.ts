@@ -15,6 +15,7 @@ import { eventually, untilPasses } from '../../support/eventually.ts';
 import { smallPackage } from '../../support/packages.ts';
 import { part } from '../core/snapshots/support.ts';
 import { tempDir } from '../running.ts';
+import { digestOf } from '../workers/registry/servers.ts';
 import { LACKS_RESTIC } from '../workers/snapshots/support.ts';
 import { service, stackOf, volume } from '../world.ts';
 import { CANARY, clusterWithSecrets, PRIVATE_IMAGE, secretStack } from './support.ts';
@@ -88,6 +89,7 @@ function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } 
 
     'GET /v1/node/tasks/:id/files/:index': { for: NODE, path: `/v1/node/tasks/${taskId}/files/0`, tells: true },
     'GET /v1/node/images/:id': { for: NODE, path: `/v1/node/images/${image.id}` },
+    'GET /v1/node/images/:id/layers': { for: NODE, path: `/v1/node/images/${image.id}/layers` },
     'PUT /v1/node/images/:id': {
       for: [...NODE, 'otherNode'],
       path: `/v1/node/images/${image.id}`,
@@ -112,6 +114,8 @@ function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } 
     'POST /v1/update': { for: ADMIN, body: { names: ['demo'] } },
     'POST /v1/locate': { for: ADMIN, body: { stack: 'demo', hostname: 'n1', addresses: [], whereabouts } },
     'POST /v1/images/look-up': { for: ADMIN, body: { stack: 'demo', images: [] } },
+    'POST /v1/layers/:digest/reserve': { for: ADMIN, path: `/v1/layers/${digestOf('layer')}/reserve` },
+    'PUT /v1/layers/:digest': { for: ADMIN, path: `/v1/layers/${digestOf('layer')}`, body: Buffer.from('layer') },
     'POST /v1/images/:id/reserve': { for: ADMIN, path: `/v1/images/${image.id}/reserve` },
 
     'DELETE /v1/volumes/:name/move': { for: ADMIN, path: '/v1/volumes/spare/move', leaves: 'volume.move-undone' },

@@ -7,7 +7,7 @@ import { Bench } from '../../../scripts/bench/peers/bench.ts';
 import { chart } from '../../../scripts/bench/peers/chart.ts';
 import { trendOf } from '../../../scripts/bench/peers/churn.ts';
 import { Events, LABEL } from '../../../scripts/bench/peers/events.ts';
-import { ownOf, parseUsage } from '../../../scripts/bench/peers/processes.ts';
+import { ownOf, parseUsage, rssWithoutRepeats } from '../../../scripts/bench/peers/processes.ts';
 import { publishResults } from '../../../scripts/bench/peers/publish.ts';
 import { judge, report, splice } from '../../../scripts/bench/peers/report.ts';
 import { load, merge } from '../../../scripts/bench/peers/results.ts';
@@ -53,18 +53,19 @@ describe('figures', () => {
 
   test('the tables give the spread, mark single runs, and show where Berth loses', () => {
     const lines = cells(report(RESULTS));
-    const first = lines.indexOf('|container killed → running again, s||0.50 (0.40–0.60)|5.00 †||');
-    expect(lines[first + 1]).toBe('|… no delay|||0.40 (0.40–0.40)||');
-    expect(lines).toContain(
-      '|container killed → running again|not behind Swarm with no delay|0.50 / 0.40 s = 1.25|**not met**|',
+    const first = lines.indexOf(
+      '|container killed → running again, s||0.50 (0.40–0.60)|5.00 †||≤ 0.1× Swarm: 0.10, met|',
     );
+    expect(lines[first + 1]).toBe('|… no delay|||0.40 (0.40–0.40)|||');
+    expect(lines.at(-1)).toMatch(/^\|throughput.*\|≥ Swarm: 0.90, \*\*missed\*\*\|$/);
   });
 
   test('the page has a place for each table, and publishing twice is as once', () => {
-    const page = readFileSync(new URL('../../../docs/performance.md', import.meta.url), 'utf8');
-    for (const name of ['peers', 'churn'])
+    for (const [name, file] of Object.entries({ peers: 'performance.md', churn: 'reference/measurements.md' })) {
+      const page = readFileSync(join('docs', file), 'utf8');
       expect(splice(splice(page, name, 'old'), name, '$& new')).toBe(splice(page, name, '$& new'));
-    expect(() => splice(page, 'other', '')).toThrow('no <!-- other -->');
+    }
+    expect(() => splice('', 'other', '')).toThrow('no <!-- other -->');
   });
 
   test('memory that fills early and then swings is flat, and a slow leak is not', () => {
@@ -136,12 +137,18 @@ test("a time runs to the last of a release's starts, in whatever order and piece
 test("a process's usage is read from the kernel's files, whatever it is called", () => {
   const read = (file) => readFileSync(`/proc/self/${file}`, 'utf8');
   const stat = '7 (a) b) S 3 7 7 0 -1 4 5 6 7 8 10 20 30 40 20 0 1 0 99';
-  const counters = 'write_bytes: 4096\ncancelled_write_bytes: 1\nRss:  2048 kB\nPss:  1024 kB\nPss_Anon: 1 kB\n';
-  const usage = { pid: 7, name: 'a) b', parent: 3, cpuMs: 1000, writtenBytes: 4096, rssMiB: 2, pssMiB: 1 };
+  const counters =
+    'write_bytes: 4096\ncancelled_write_bytes: 1\nRss:  2048 kB\nAnonymous:  1024 kB\nAnonHugePages: 1 kB\n';
+  const usage = { pid: 7, name: 'a) b', parent: 3, cpuMs: 1000, writtenBytes: 4096, rssMiB: 2, fileMiB: 1 };
   expect(parseUsage(stat, counters)).toEqual(usage);
   expect(parseUsage(read('stat'), read('smaps_rollup'))).toMatchObject({ pid: process.pid, parent: process.ppid });
   const names = ['dockerd', 'containerd-shim', 'node', 'nomad', 'nft'].map((name) => ({ name }));
   expect(ownOf(names).map(({ name }) => name)).toEqual(['node', 'nomad', 'nft']);
+});
+
+test('pages that the processes of one program share are counted once', () => {
+  const usage = (program, rssMiB, fileMiB) => ({ program, rssMiB, fileMiB });
+  expect(rssWithoutRepeats([usage('node', 60, 40), usage('node', 45, 35), usage('wg', 5, 3)])).toBe(75);
 });
 
 test('systems take turns, and one that fails is left out while the others go on', async () => {

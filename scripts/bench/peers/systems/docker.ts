@@ -1,3 +1,4 @@
+import type Docker from 'dockerode';
 import { BOX_1, type Lab } from '../../../lab/lab.ts';
 import type { Command } from '../../../process.ts';
 import { LABEL } from '../events.ts';
@@ -22,11 +23,15 @@ export class BareDocker implements System {
   }
 
   async prepare(workload: Workload): Promise<() => Promise<unknown>> {
+    const { name, project, isConnected } = workload;
     const engines = this.lab.hosts.map((host) => this.lab.engine(host));
-    const HostConfig = { RestartPolicy: { Name: 'always' }, ...(workload.isConnected && { NetworkMode: NETWORK }) };
+    const engineOf = (replica: number): Docker | undefined => engines[(project ?? replica) % engines.length];
+    if (project !== undefined) await engineOf(0)?.createNetwork({ Name: name });
+    const NetworkMode = project === undefined ? isConnected && NETWORK : name;
+    const HostConfig = { RestartPolicy: { Name: 'always' }, ...(NetworkMode && { NetworkMode }) };
     const request = { Image: BOX_1, Cmd: PROGRAM, Labels: labelsOf(workload), HostConfig };
     const run = async (_: unknown, index: number): Promise<unknown> =>
-      (await engines[index % engines.length]?.createContainer(request))?.start();
+      (await engineOf(index)?.createContainer(request))?.start();
     return () => Promise.all(Array.from({ length: workload.replicas }, run));
   }
 

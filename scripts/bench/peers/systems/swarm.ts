@@ -40,12 +40,13 @@ export class Swarm implements System {
   }
 
   async prepare(workload: Workload): Promise<() => Promise<unknown>> {
-    const { name, replicas, isTuned, isConnected } = workload;
+    const { name, replicas, isTuned, isConnected, image = BOX_1, avoidsManager } = workload;
     const spec = {
       Name: name,
       Mode: { Replicated: { Replicas: replicas } },
       TaskTemplate: {
-        ContainerSpec: { Image: BOX_1, Args: PROGRAM, Labels: labelsOf(workload) },
+        ContainerSpec: { Image: image, Args: PROGRAM, Labels: labelsOf(workload) },
+        ...(avoidsManager && { Placement: { Constraints: [`node.hostname != ${MANAGER}`] } }),
         ...(isTuned && { RestartPolicy: { Condition: 'any', Delay: 0 } }),
         ...(isConnected && { Networks: [{ Target: NETWORK }] }),
       },

@@ -1,11 +1,17 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { DEFAULT_PORT } from '../../../../shared/util/address.ts';
+import type { Command } from '../../../process.ts';
 import type { Bench } from '../bench.ts';
-import { ownOf, processesOn, total, type Usage } from '../processes.ts';
+import { ownOf, processesOn, rssWithoutRepeats, total, type Usage } from '../processes.ts';
 import type { Site } from '../site.ts';
 import { MANAGER } from '../system.ts';
 import { rollSpare } from './roll.ts';
 
 const PER_HOST = 10;
+/** Berth's helpers outlive its agent, so they need not be its children. */
+const HELPERS = /^(berth-|wireguard-go)/;
+const ONE_REQUEST = fileURLToPath(new URL('../one-request.js', import.meta.url));
 /** Nomad's deployment ends 10 s after its last task has started, and V8 collects garbage for half a minute. */
 const SETTLE_MS = 40_000;
 /** Twice the longest period of anything that an idle Berth does often. */
@@ -18,13 +24,11 @@ function recordMemory(bench: Bench, site: Site, host: string, processes: Usage[]
     'rssMiB',
   );
   const figures: [variant: string | undefined, mib: number][] = [[undefined, total(own, 'rssMiB')]];
-  if (site.name === 'nomad') {
-    const agents = own.filter(({ parent }) => !own.some(({ pid }) => pid === parent));
-    figures.push(['alone', total(agents, 'rssMiB')], ['shared', total(own, 'pssMiB')]);
-  }
+  const daemons = own.filter(({ name, parent }) => !HELPERS.test(name) && !own.some(({ pid }) => pid === parent));
+  figures.push(['alone', total(daemons, 'rssMiB')], ['shared', rssWithoutRepeats(own)]);
   for (const [variant, mib] of figures) {
     if (own.length > 0) bench.record(host === MANAGER ? 'rss-manager' : 'rss-worker', site, mib, variant);
-    if (host !== MANAGER && variant !== 'shared') bench.record('rss-host', site, engine + mib, variant);
+    if (host !== MANAGER && variant === 'shared') bench.record('rss-host', site, engine + mib);
   }
 }
 
@@ -59,10 +63,17 @@ export async function list(bench: Bench): Promise<void> {
     await site.deploy(site.workload(site.lab.hosts.length));
     await site.run(site.system.listCommand);
   });
-  const step = async (site: Site): Promise<void> => {
+  const time = async (site: Site, command: Command, variant?: string): Promise<void> => {
     const sinceMs = performance.now();
-    await site.run(site.system.listCommand);
-    bench.record('list', site, performance.now() - sinceMs);
+    await site.run(command);
+    bench.record('list', site, performance.now() - sinceMs, variant);
+  };
+  const step = async (site: Site): Promise<void> => {
+    await time(site, site.system.listCommand);
+    if (site.name !== 'berth') return;
+    const request: Command = [process.execPath, ONE_REQUEST, site.lab.address(MANAGER), String(DEFAULT_PORT)];
+    await time(site, request, 'request');
+    await time(site, [...request, 'lean'], 'lean');
   };
   await bench.inTurn(bench.sites(), () => 11, step);
 }

@@ -1,7 +1,10 @@
 // What differs between Docker's two image stores. `npm run test:short` runs it on each engine.
-import { randomBytes } from 'node:crypto';
+
+import { randomBytes, randomUUID } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { DockerClient } from '../../../../agent/docker/client.ts';
@@ -9,10 +12,15 @@ import { hasImage, PULL_STALL_MS, Puller } from '../../../../agent/docker/images
 import { loadImage } from '../../../../agent/hooks/images/load.ts';
 import { choose } from '../../../../cli/deploy/images/choose.ts';
 import { LocalEngine } from '../../../../cli/deploy/images/docker.ts';
+import { sendImage } from '../../../../cli/deploy/images/send.ts';
+import { diffIdsOf } from '../../../../manager/workers/images/archive.ts';
+import { ImageFolder } from '../../../../manager/workers/images/folder.ts';
 import { importBusybox } from '../../../../scripts/busybox.ts';
 import { terminate } from '../../../../scripts/process.ts';
+import { ManagerApi } from '../../../../shared/client/api.ts';
 import { shippedTag } from '../../../../shared/model/image.ts';
 import { systemClock } from '../../../../shared/util/clock.ts';
+import { runManager } from '../../../manager/running.ts';
 import { tarOf } from '../../../manager/workers/images/archives.ts';
 import { digestOf } from '../../../manager/workers/registry/servers.ts';
 import { eventually, untilPasses } from '../../../support/eventually.ts';
@@ -139,4 +147,52 @@ test("where the manager can't ask the registry, a pulled image is left to the no
     'registry',
     'send',
   ]);
+});
+
+test('of an image that shares its base with an earlier one, only the new layer travels', async () => {
+  const base = `${REGISTRY}/store-base:1`;
+  await importBusybox(lab.engine('n2'), base, randomUUID());
+  const manager = await runManager();
+  const folder = new ImageFolder(join(manager.dataDir, 'manager'));
+  const [printed, fetchedBytes] = [[], []];
+  const session = { api: new ManagerApi(manager.admin), output: { print: (lines) => printed.push(...lines) } };
+  const engine = new LocalEngine(lab.env('n2'), {});
+  let beforeLoad = async () => {};
+  async function ship(word) {
+    const name = `${REGISTRY}/store-${word}:1`;
+    await lab.output('n2', ['docker', 'build', '-q', '-t', name, '-'], {
+      input: `FROM ${base}\nRUN echo ${word} >/word`,
+    });
+    const { id, ...image } = (await engine.find([name])).get(name);
+    await sendImage(session, engine, name, { id, ...image });
+    const client = {
+      call: async () => ({ diffIds: diffIdsOf(await folder.image(id)) }),
+      async open(_, path) {
+        await beforeLoad();
+        const archive = await buffer(await folder.read(id, Number(/skip=(\d+)/.exec(path)?.[1] ?? 0)));
+        fetchedBytes.push(archive.length);
+        return Readable.from([archive]);
+      },
+    };
+    await loadImage({ clock: systemClock, docker: () => api, manager: () => client }, name, id, NEVER);
+    expect(await lab.docker('n1', 'run', '--rm', '--network=none', shippedTag(id), 'cat', '/word')).toBe(word);
+    return shippedTag(id);
+  }
+  const [first, second] = [await ship('one'), await ship('two')];
+  expect(printed.filter((line) => line.startsWith('Sent ')).join()).toMatch(/^Sent 2 of 2 layers.*Sent 1 of 2 layers/);
+  expect(fetchedBytes.map((bytes) => bytes > 100_000)).toEqual([true, false]);
+  await lab.docker('n1', 'rmi', first);
+  // The later image is whole without the earlier one.
+  await lab.output('n1', [
+    'sh',
+    '-ec',
+    `docker save ${second} >/dev/null; docker run --rm --network=none ${second} true`,
+  ]);
+
+  beforeLoad = async () => {
+    if (fetchedBytes.length === 2) await lab.docker('n1', 'rmi', second);
+  };
+  await lab.docker('n1', 'rmi', await ship('three'));
+  expect(fetchedBytes.slice(2).map((bytes) => bytes > 100_000)).toEqual([false, true]);
+  await lab.run('n2', ['docker', 'rmi', base, ...['one', 'two', 'three'].map((word) => `${REGISTRY}/store-${word}:1`)]);
 });

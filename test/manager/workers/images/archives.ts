@@ -1,4 +1,5 @@
 import { buffer } from 'node:stream/consumers';
+import { gunzipSync } from 'node:zlib';
 import { extract, pack } from 'tar-stream';
 import { digestOf } from '../registry/servers.ts';
 
@@ -12,10 +13,14 @@ export function tarOf(files) {
   return buffer(archive);
 }
 
+/** By name, with compressed layers unpacked. */
 export async function filesOf(bytes) {
   const [entries, files] = [extract(), {}];
   entries.end(bytes);
-  for await (const entry of entries) files[entry.header.name] = String(await buffer(entry));
+  for await (const entry of entries) {
+    const bytes = await buffer(entry);
+    files[entry.header.name] = String(bytes[0] === 0x1f ? gunzipSync(bytes) : bytes);
+  }
   return files;
 }
 
@@ -35,4 +40,19 @@ export function savedImage(layer = 'bytes') {
     repositories: '{"nginx":{"latest":"a"}}',
   };
   return { id, files };
+}
+
+/** As Docker saves an image from version 25, with each file named after its digest. */
+export function layeredImage(...layers) {
+  const config = JSON.stringify({ rootfs: { diff_ids: layers.map(digestOf) } });
+  const nameOf = (body) => `blobs/sha256/${digestOf(body).slice(7)}`;
+  const outline = {
+    [nameOf(config)]: config,
+    'manifest.json': JSON.stringify([{ Config: nameOf(config), Layers: layers.map(nameOf) }]),
+  };
+  return {
+    id: digestOf(config),
+    outline,
+    files: { ...Object.fromEntries(layers.map((each) => [nameOf(each), each])), ...outline },
+  };
 }

@@ -1,7 +1,8 @@
-import { readdirSync, rmSync } from 'node:fs';
+import { readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { PassThrough, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
+import { gzipSync } from 'node:zlib';
 import { expect, test } from 'vitest';
 import { State } from '../../../../manager/core/state/state.ts';
 import { ImageStore, UNCLAIMED_MS } from '../../../../manager/workers/images/store.ts';
@@ -11,7 +12,7 @@ import { eventually, untilPasses } from '../../../support/eventually.ts';
 import { clientOf, quiet, runManager, tempDir } from '../../running.ts';
 import { service, stackOf } from '../../world.ts';
 import { digestOf } from '../registry/servers.ts';
-import { filesOf, LAYER, savedImage, tarOf } from './archives.ts';
+import { filesOf, LAYER, layeredImage, savedImage, tarOf } from './archives.ts';
 
 async function start() {
   const manager = await runManager();
@@ -28,6 +29,9 @@ const ON_N1 = { constraints: ['node.hostname == n1'] };
 const shipping = (...ids) => ({
   web: service({ placement: ON_N1, imageSource: { shipped: ids.map((id) => ({ id, platform: 'linux/amd64' })) } }),
 });
+
+/** It names the image, and leaves no task for an agent to stop when it is removed. */
+const unscaled = (id) => ({ web: { ...shipping(id).web, replicas: 0 } });
 
 async function joinBoth(manager) {
   const joined = await Promise.all(['n1', 'n2'].map((name) => manager.join(name)));
@@ -48,12 +52,12 @@ test("only a node with a task for it gets an image, and with no tag but Berth's"
   const fetchAs = async (client) => filesOf(await buffer(await client.open('GET', `/v1/node/images/${id}`)));
   await expect(fetchAs(n1)).rejects.toThrow('no task of this node needs that image');
   await manager.deploy(shipping(id));
-  const config = `${id.slice(7)}.json`;
-  expect(await fetchAs(n1)).toEqual({
-    [LAYER]: 'bytes',
-    [config]: files[config],
-    'manifest.json': JSON.stringify([{ Config: config, RepoTags: [shippedTag(id)], Layers: [LAYER, LAYER] }]),
-  });
+  const fetched = await fetchAs(n1);
+  const [{ Config, RepoTags, Layers }] = JSON.parse(fetched['manifest.json']);
+  expect([fetched[Config], RepoTags]).toEqual([files[`${id.slice(7)}.json`], [shippedTag(id)]]);
+  expect(Layers.map((name) => fetched[name])).toEqual(['bytes', 'bytes']);
+  expect(JSON.stringify(fetched)).not.toContain('nginx');
+  await expect(n2.call('GET', `/v1/node/images/${id}/layers`)).rejects.toThrow('no task of this node needs that image');
   await expect(fetchAs(n2)).rejects.toThrow('no task of this node needs that image');
   await expect(fetchAs(manager.admin)).rejects.toThrow("a node's own secret");
 });
@@ -76,12 +80,12 @@ test('only a node with a task for an image gets its login', async () => {
 test("an image from containerd's store is taken under its manifest's digest", async () => {
   const manager = await start();
   const [layer, config] = ['gzipped', JSON.stringify({ rootfs: { diff_ids: [digestOf('plain')] } })];
-  const manifest = JSON.stringify({ config: { digest: digestOf(config) } });
+  const manifest = JSON.stringify({ config: { digest: digestOf(config) }, layers: [{ digest: digestOf(layer) }] });
   const blob = (body) => `blobs/sha256/${digestOf(body).slice(7)}`;
   const files = Object.fromEntries([layer, config, manifest].map((body) => [blob(body), body]));
   files['manifest.json'] = JSON.stringify([{ Config: blob(config), Layers: [blob(layer)] }]);
   await manager.send(digestOf(manifest), await tarOf(files));
-  expect(manager.files()).toHaveLength(1);
+  expect(manager.files()).toHaveLength(2);
   await expect(manager.send(digestOf(manifest), await tarOf({ ...files, [blob(layer)]: 'other' }))).rejects.toThrow(
     'a layer',
   );
@@ -97,7 +101,7 @@ test("an image from containerd's store is taken under its manifest's digest", as
 
 test('an upload that is not that image, whole, is refused and leaves nothing', async () => {
   const manager = await start();
-  const { id, files } = savedImage('x'.repeat(300_000));
+  const { id, files } = savedImage('x'.repeat(5_000_000));
   const { 'manifest.json': _, ...bare } = files;
   const whole = await tarOf(files);
   for (const [bytes, cause] of [
@@ -119,6 +123,57 @@ test('an upload that is not that image, whole, is refused and leaves nothing', a
   await eventually(() => manager.files().length === 0, { intervalMs: 10 });
   await expect(manager.deploy(shipping(id))).rejects.toThrow("the manager doesn't have box:1, the image of demo_web");
   await expect(manager.deploy(shipping())).rejects.toThrow("the manager doesn't have box:1");
+});
+
+test('images share layers, a node fetches only those that it lacks, and a layer goes with its last image', async () => {
+  const manager = await start();
+  const [n1] = await joinBoth(manager);
+  const [first, second] = [layeredImage('base', 'one'), layeredImage('base', 'two', 'base')];
+  const layerPath = (layer) => `/v1/layers/${digestOf(layer)}`;
+  const has = async (layer) => (await manager.admin.call('POST', `${layerPath(layer)}/reserve`)).stored;
+  const sendLayer = async (layer, bytes) =>
+    (await manager.admin.open('PUT', layerPath(layer), Readable.from([bytes]))).resume();
+  await manager.send(first.id, await tarOf(first.files));
+  await manager.admin.call('PUT', '/v1/stacks/other', stackOf(unscaled(first.id), 'other'));
+  expect([await has('base'), await has('two')]).toEqual([true, false]);
+  await expect(manager.send(second.id, await tarOf(second.outline))).rejects.toThrow('a layer is missing');
+  for (const wrong of [gzipSync('three'), gzipSync('two').subarray(0, -4), Buffer.from('three'), Buffer.alloc(0)])
+    await expect(sendLayer('two', wrong)).rejects.toThrow('that is not the layer');
+  expect(await has('two')).toBe(false);
+  await sendLayer('two', gzipSync('two'));
+  await manager.send(second.id, await tarOf(second.outline));
+  await manager.deploy(shipping(second.id));
+  const layers = () => manager.files().filter((name) => name.endsWith('.layer'));
+  expect(layers()).toHaveLength(3);
+
+  const path = `/v1/node/images/${second.id}`;
+  const fetched = async (skip) =>
+    Object.values(await filesOf(await buffer(await n1.open('GET', `${path}?skip=${skip}`)))).filter((text) =>
+      /^\w/.test(text),
+    );
+  expect(await n1.call('GET', `${path}/layers`)).toEqual({ diffIds: ['base', 'two', 'base'].map(digestOf) });
+  expect(await Promise.all([0, 1, 2, 3].map(fetched))).toEqual([['base', 'two'], ['two', 'base'], ['base'], []]);
+  await manager.admin.call('DELETE', '/v1/stacks/other');
+  await untilPasses(() => expect(layers()).toHaveLength(2), { intervalMs: 10 });
+  expect(await fetched(0)).toEqual(['base', 'two']);
+
+  rmSync(join(manager.dataDir, 'manager', 'images', layers()[0]));
+  expect(await manager.admin.call('POST', `/v1/images/${second.id}/reserve`)).toEqual({ stored: false });
+});
+
+test('a whole archive, as 0.6.0 stored it, is served as it is and deleted with its last revision', async () => {
+  const manager = await start();
+  const [n1] = await joinBoth(manager);
+  const [{ id, files }, other] = [savedImage(), savedImage('other')];
+  const archive = await tarOf(files);
+  for (const each of [id, other.id])
+    writeFileSync(join(manager.dataDir, 'manager', 'images', `${each.slice(7)}.tar`), archive);
+  await manager.deploy(shipping(id));
+  await manager.admin.call('PUT', '/v1/stacks/other', stackOf(unscaled(other.id), 'other'));
+  expect(await n1.call('GET', `/v1/node/images/${id}/layers`)).toEqual({ diffIds: [] });
+  expect(await buffer(await n1.open('GET', `/v1/node/images/${id}`))).toEqual(archive);
+  await manager.admin.call('DELETE', '/v1/stacks/other');
+  await untilPasses(() => expect(manager.files()).toEqual([`${id.slice(7)}.tar`]), { intervalMs: 10 });
 });
 
 test('an image whose file is lost is asked for again, and sending it rolls nothing', async () => {
@@ -145,7 +200,7 @@ test('an image stays for as long as a revision names it', async () => {
     await manager.send(id, await tarOf(files));
     await manager.deploy(shipping(id));
   }
-  const nameOf = ({ id }) => `${id.slice(7)}.tar`;
+  const nameOf = ({ id }) => `${id.slice(7)}.json`;
   await untilPasses(() => expect(manager.files()).not.toContain(nameOf(images[1])), { intervalMs: 10 });
   expect(manager.files()).toEqual(expect.arrayContaining(images.slice(2).map(nameOf)));
   await manager.admin.call('DELETE', '/v1/stacks/demo');
@@ -165,7 +220,7 @@ test('an upload past the limit is refused, and one that no deploy follows is del
   await store(savedImage());
   await clock.advance(UNCLAIMED_MS - 1);
   await imageStore.sweep();
-  expect(readdirSync(join(folder, 'images'))).toHaveLength(1);
+  expect(readdirSync(join(folder, 'images'))).toHaveLength(2);
   await clock.advance(1);
   await untilPasses(() => expect(readdirSync(join(folder, 'images'))).toEqual([]), { intervalMs: 10 });
 });

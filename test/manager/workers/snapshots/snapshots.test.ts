@@ -1,8 +1,9 @@
-import { existsSync, readFileSync, renameSync } from 'node:fs';
+import { existsSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
 import { restoreFromRepository } from '../../../../manager/index.ts';
-import { imagePathOf } from '../../../../manager/workers/images/store.ts';
+import { ImageFolder } from '../../../../manager/workers/images/folder.ts';
 import { managerFolder } from '../../../../shared/util/data-dir.ts';
 import { eventually } from '../../../support/eventually.ts';
 import { clusterWithSecrets } from '../../api/support.ts';
@@ -43,8 +44,8 @@ test("the schedule saves the cluster's state and images, which load from where t
     nodes: 3,
     services: 3,
   });
-  const imageIn = (folder) => readFileSync(imagePathOf(managerFolder(folder), image.id));
-  expect(imageIn(dataDir)).toEqual(imageIn(manager.dataDir));
+  const imageIn = async (folder) => buffer(await new ImageFolder(managerFolder(folder)).read(image.id, 0));
+  expect(await imageIn(dataDir)).toEqual(await imageIn(manager.dataDir));
   const next = await runManager({ dataDir });
   expect(await next.admin.call('GET', '/v1/snapshots')).toMatchObject({ setup: { repository: moved }, error: null });
 }, 120_000);
