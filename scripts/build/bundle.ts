@@ -44,8 +44,13 @@ const require = requireFrom(import.meta.url), requireInstalled = require;`;
 
 const standIns: Plugin = {
   name: 'stand-ins',
-  setup({ onLoad }) {
+  setup({ onResolve, onLoad }) {
     for (const [filter, contents] of STAND_INS) onLoad({ filter }, () => ({ contents }));
+    // Commander loads this only for subcommands that are programs of their own. It takes 3 ms of every command.
+    onResolve({ filter: /^node:child_process$/ }, ({ importer }) =>
+      importer.includes('node_modules/commander/') ? { path: 'nothing', namespace: 'empty' } : undefined,
+    );
+    onLoad({ filter: /^/, namespace: 'empty' }, () => ({ contents: 'module.exports = {};' }));
   },
 };
 

@@ -7,6 +7,8 @@ import type { Site } from './site.ts';
 import { MANAGER, releaseOf } from './system.ts';
 
 const SAMPLE_MS = 2000;
+/** Rounds begin no more often than this, so that a run of hours leaves the machine usable. */
+const ROUND_MS = 20_000;
 /** V8 gives memory back once it has been idle for a while. */
 const REST_MS = 60_000;
 /** Of the last third's median over the middle third's. The first third is for heaps and caches to fill. */
@@ -52,7 +54,7 @@ export async function churn(site: Site, minutes: number): Promise<{ text: string
   let rounds = 0;
   try {
     for (const endMs = performance.now() + minutes * 60_000; performance.now() < endMs; ) {
-      await round(site, ++rounds);
+      await Promise.all([round(site, ++rounds), sleep(ROUND_MS)]);
       // One sample may catch a child between fork and exec, which counts its parent's pages again.
       const lately = series.map(({ samples }) => digits(median(samples.slice(-5))));
       console.error(`  round ${rounds}: ${lately.join(', ')} MiB`);
