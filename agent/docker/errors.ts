@@ -25,7 +25,7 @@ export function unlessNotFound(error: unknown): undefined {
   throw error;
 }
 
-type Rule = [pattern: RegExp, kind: FailureKind, words: (found: string) => string];
+type Rule = [pattern: RegExp, kind: FailureKind, explanation: (found: string) => string];
 
 /** The engine or containerd is going away, which is no fault of the task's. */
 const ENGINE_TROUBLE = /is shutting down|transport is closing|containerd\.sock|client connection is closing/i;
@@ -33,7 +33,7 @@ const ENGINE_TROUBLE = /is shutting down|transport is closing|containerd\.sock|c
 /** What iptables says after something has flushed Docker's chains. */
 const FLUSHED =
   /No chain\/target\/match by that name|Chain '?DOCKER[\w-]*'? does not exist|Couldn't load target .DOCKER/i;
-const FLUSHED_WORDS = "Docker's own firewall rules are gone, as after a flush; restart Docker on the node";
+const FLUSHED_MESSAGE = "Docker's own firewall rules are gone, as after a flush; restart Docker on the node";
 
 /** The engine tells causes apart only by its message. The first rule that matches counts. */
 const CONTAINER_RULES: Rule[] = [
@@ -51,7 +51,7 @@ const CONTAINER_RULES: Rule[] = [
     'transient',
     () => 'a container that it shares with has stopped',
   ],
-  [FLUSHED, 'refused', () => FLUSHED_WORDS],
+  [FLUSHED, 'refused', () => FLUSHED_MESSAGE],
   [/non-shareable IPC/, 'refused', () => 'the container whose IPC it shares needs "ipc: shareable"'],
   [/unable to find (user \S+?|group \S+?):? /i, 'refused', (who) => `the image has no ${who}`],
   [/container name "\/?(.+?)" is already in use/i, 'transient', (name) => `another container is named ${name}`],
@@ -127,9 +127,10 @@ export function missingBindPath(path: string): string {
 /** Puts a failure to create or start a container in plain words. */
 export function explainContainerError(error: unknown, task: Assignment, verb: 'create' | 'start'): unknown {
   if (!(error instanceof ApiError)) return error;
-  for (const [pattern, kind, words] of CONTAINER_RULES) {
+  for (const [pattern, kind, explanation] of CONTAINER_RULES) {
     const match = pattern.exec(error.message);
-    if (match) return new EngineError(kind, oneLine(cleanReason(words(match[1] ?? ''), task.container, task.service)));
+    if (match)
+      return new EngineError(kind, oneLine(cleanReason(explanation(match[1] ?? ''), task.container, task.service)));
   }
   const kind = ENGINE_TROUBLE.test(error.message) ? 'transient' : 'refused';
   return new EngineError(kind, `can't ${verb} the container: ${redact(error.message, task.container)}`);
@@ -137,23 +138,23 @@ export function explainContainerError(error: unknown, task: Assignment, verb: 'c
 
 const OTHER_PLATFORM = /no matching manifest|no match for platform|does not match the specified platform/i;
 
-const PULL_RULES: [pattern: RegExp, words: string][] = [
+const PULL_RULES: [pattern: RegExp, explanation: string][] = [
   [/access denied|unauthorized|no basic auth|denied:/i, 'was not found, or its registry wants a login'],
   [/manifest unknown|not found|name unknown/i, 'was not found'],
   [/invalid reference format/i, 'is not a valid image name'],
 ];
 
 export function explainNetworkError(message: string, driver: string): string {
-  if (FLUSHED.test(message)) return FLUSHED_WORDS;
+  if (FLUSHED.test(message)) return FLUSHED_MESSAGE;
   return /plugin \S+ not found/.test(message)
     ? `the node's engine has no network driver ${driver}`
     : hidePasswords(message);
 }
 
 export function explainPullError(image: string, message: string, platform = "this node's platform"): EngineError {
-  const words = OTHER_PLATFORM.test(message)
+  const explanation = OTHER_PLATFORM.test(message)
     ? `is not built for ${platform}`
     : (PULL_RULES.find(([pattern]) => pattern.test(message))?.[1] ?? "can't be pulled");
   const kind = ENGINE_TROUBLE.test(message) ? 'transient' : 'refused';
-  return new EngineError(kind, `image ${image} ${words} (${redact(message, {})})`);
+  return new EngineError(kind, `image ${image} ${explanation} (${redact(message, {})})`);
 }

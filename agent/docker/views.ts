@@ -135,3 +135,8 @@ export function summaryOf(info: Docker.ContainerInfo, owner: Owner): ContainerVi
 export function networkViewOf(info: Docker.NetworkInspectInfo, owner: Owner): NetworkView {
   return { id: info.Id, name: info.Name, isOurs: isOwnedBy(info.Labels, owner) };
 }
+
+/** A container's own name. Legacy links add further names, which have a second slash. */
+export function nameOf({ Names }: Docker.ContainerInfo): string {
+  return Names.find((name) => name.lastIndexOf('/') === 0)?.slice(1) ?? '';
+}

@@ -7,7 +7,7 @@ import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { formatBytes } from '../../shared/util/quantity.ts';
 import { DockerClient, type EngineInfo } from '../docker/client.ts';
-import { engineFolders, type StorageInfo } from '../docker/facts.ts';
+import { engineFolders, type StorageInfo } from '../docker/storage.ts';
 import { engineFindings, obstacleIn } from '../hooks/network/checks.ts';
 import { finding } from '../util/finding.ts';
 import { HostFiles } from '../util/host-files.ts';

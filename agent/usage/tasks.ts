@@ -3,8 +3,8 @@ import type Docker from 'dockerode';
 import type { TaskUsage } from '../../shared/protocol/usage.ts';
 import { pause } from '../../shared/util/wait.ts';
 import { identityOf, ownerFilter } from '../docker/labels.ts';
+import { nameOf } from '../docker/views.ts';
 import type { HostContext } from '../hooks/context.ts';
-import { nameOf } from '../hooks/volumes/containers.ts';
 
 /** Limits on the time that CPU usage is averaged over. */
 const MIN_SPAN_MS = 500;

@@ -5,7 +5,7 @@ import { PROGRAM_ROOT } from '../../shared/program/files.ts';
 import { programEnv } from './child-env.ts';
 
 /** Berth's helpers mostly wait for sockets, so they trade speed for memory. */
-const NODE_FLAGS = ['--optimize-for-size', '--max-semi-space-size=1', '--jitless'];
+const NODE_FLAGS = ['--optimize-for-size', '--max-semi-space-size=1', '--no-opt', '--no-sparkplug'];
 
 /** In a session of its own, the program doesn't get the signals of a terminal either. */
 export function startDetached(program: string, args: string[], stdout: 'pipe' | 'ignore' = 'ignore'): ChildProcess {

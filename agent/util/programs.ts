@@ -24,9 +24,9 @@ export function run(program: string, args: string[], lines: string[] = []): Prom
     const options = { env: programEnv(), timeout: TIMEOUT_MS, maxBuffer: MAX_OUTPUT_BYTES };
     const child = execFile(program, args, options, (error, stdout, stderr) => {
       if (!error) return resolve(stdout);
-      const words = (stderr || error.message).replace(/[\s^~]+/g, ' ').trim();
+      const message = (stderr || error.message).replace(/[\s^~]+/g, ' ').trim();
       const Failure = typeof error.code === 'number' ? ProgramError : Error;
-      reject(new Failure(`${program}: ${words.slice(0, MAX_QUOTED_LENGTH)}`));
+      reject(new Failure(`${program}: ${message.slice(0, MAX_QUOTED_LENGTH)}`));
     });
     // The program may exit before it reads its input. Its exit code reports that, so a write error is ignored.
     child.stdin?.on('error', () => undefined).end(lines.map((line) => `${line}\n`).join(''));

@@ -17,7 +17,7 @@ function amounts(...bytes: (number | null)[]): string | null {
   return bytes.includes(null) ? null : bytes.map((each) => formatBytes(each ?? 0).replace(' ', '')).join('/');
 }
 
-export function statsTable(rows: TaskStats[]): string[] {
+function statsTable(rows: TaskStats[]): string[] {
   return table(rows, {
     TASK: ({ service, slot }) => `${service}.${slot}`,
     NODE: ({ node }) => node,

@@ -25,7 +25,7 @@ export function repositoryOptions(): Option[] {
   ].map((option) => option.argParser(nonEmpty));
 }
 
-export function readAt(text: string): At {
+function readAt(text: string): At {
   if (/^[0-9a-f]{8,64}$/.test(text)) return { id: text };
   try {
     // A bare number would be read as seconds, and is more likely part of an id.

@@ -1,11 +1,12 @@
 // The files that Berth keeps on a host, and how `uninstall` removes them without touching anybody else's.
+
 import { execFile } from 'node:child_process';
 import { constants, existsSync } from 'node:fs';
 import { copyFile, lstat, mkdir, readdir, realpath, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { SWARM_SOCKET, socketFolder } from '../../shared/model/swarm-socket.ts';
-import { agentFolder, managerFolder } from '../../shared/util/data-dir.ts';
+import { agentFolder, IMAGE_DRAFT, IMAGE_FILE, LAYER_FILE, managerFolder } from '../../shared/util/data-dir.ts';
 import { hasCode, readFileIfThere, removeIfEmpty } from '../../shared/util/fs.ts';
 import { isListening } from '../../shared/util/lock.ts';
 
@@ -25,14 +26,16 @@ const SUBFOLDERS = { manager: ['images'], agent: ['files', 'resolvers'] };
 /** What `uninstall` does with a file. Those that `stay` record who owns the node's volumes, which also stay. */
 type Disposition = 'remove' | 'set-aside' | 'stay';
 
+const inImages = (name: RegExp): RegExp => new RegExp(name.source.replace('^', '^images/'));
+
 /** Every file that the daemons write, by its path in their folder. Any other file there is the user's. */
 const OWN_FILES: Record<Folder['holder'], [path: RegExp, disposition: Disposition][]> = {
   manager: [
-    [
-      /^(state\.mdb(\.before-etcd)?|ca\.(key|crt)|sealing\.key|milestone|before-upgrade\.backup|images\/[0-9a-f]{64}\.tar)$/,
-      'set-aside',
-    ],
-    [/^(state\.mdb(\.new)?-(lock|trial)|server\.pem|local\.token|restic-cache|images\/[0-9a-f-]{36}\.part)$/, 'remove'],
+    [/^(state\.mdb(\.before-etcd)?|ca\.(key|crt)|sealing\.key|milestone|before-upgrade\.backup)$/, 'set-aside'],
+    [/^(state\.mdb(\.new)?-(lock|trial)|server\.pem|local\.token|restic-cache)$/, 'remove'],
+    [inImages(IMAGE_FILE), 'set-aside'],
+    [inImages(LAYER_FILE), 'set-aside'],
+    [inImages(IMAGE_DRAFT), 'remove'],
   ],
   agent: [
     [/^((anonymous|moved)-volumes|moved-folders|placed-copies)\.json$/, 'stay'],

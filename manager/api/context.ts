@@ -15,7 +15,7 @@ import type {
   RouteKey,
 } from '../../shared/api/routes.ts';
 import type { Node, Token } from '../core/state/records.ts';
-import type { Advertised } from '../workers/doctor-address.ts';
+import type { Advertised } from '../workers/doctor/address.ts';
 import type { WorkerContext } from '../workers/run.ts';
 import type { Vault } from '../workers/secrets/vault.ts';
 import type { Workers } from '../workers/start.ts';

@@ -136,7 +136,7 @@ export function deltasByNode(state: State, changes: readonly Change[]): Map<stri
  * What an agent does with a task when it has no manager. It stops a `fenced` task. It restarts an `irreplaceable` one
  * by itself, since no other node can have been given a copy.
  */
-export function disconnectFlagsOf(state: State, task: Task): Pick<Assignment, 'fenced' | 'irreplaceable'> {
+function disconnectFlagsOf(state: State, task: Task): Pick<Assignment, 'fenced' | 'irreplaceable'> {
   const { spec, slot, nodeId, run } = task;
   const service = state.services.get(spec.service);
   const rule = service && disconnectRuleOf(state, { ...service, spec }, nodeId);

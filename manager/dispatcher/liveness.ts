@@ -12,16 +12,16 @@ export const DEFAULT_NODE_TIMEOUT_MS = 6500;
  */
 export const START_GRACE_MS = 15_000;
 /** Added to that grace for each node, since the manager makes their TLS handshakes one at a time. */
-export const START_GRACE_MS_PER_NODE = 5;
+const START_GRACE_MS_PER_NODE = 5;
 /** The grace goes on while this many nodes reconnect within one timeout, since the others may be queued behind them. */
 export const RECONNECT_QUEUE_NODES = 20;
 /** The timeout for an agent that said goodbye. It is enough for an upgrade or a restart. */
-export const GOODBYE_GRACE_MS = 60_000;
+const GOODBYE_GRACE_MS = 60_000;
 /**
  * How long no node is declared down when most fall silent at once. The fault may be the manager's own link, and moving
  * everything onto the few nodes left would be worse than waiting.
  */
-export const HOLD_MS = 60_000;
+const HOLD_MS = 60_000;
 const HEARTBEAT_MS = 1000;
 /** In a large cluster heartbeats come less often, so that they leave the manager time for its work. */
 const HEARTBEAT_MS_PER_NODE = 1;

@@ -1,7 +1,7 @@
+import { byName } from '../../shared/util/text.ts';
 import { blockOf, planOf } from '../core/network/addresses.ts';
 import type { Network } from '../core/state/network.ts';
 import type { State } from '../core/state/state.ts';
-import { byName } from '../core/views/slots.ts';
 import { type ClusterSnapshot, type Collection, exactlyOne, metaOf } from './collection.ts';
 import { idOf, NAMESPACE_LABEL, NEVER } from './encoding.ts';
 import { Filters } from './filters.ts';

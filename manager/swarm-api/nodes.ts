@@ -1,7 +1,7 @@
 import type { ManagerView } from '../../shared/api/managers.ts';
 import { DEFAULT_PORT, formatAddress, parseAddress } from '../../shared/util/address.ts';
+import { byName } from '../../shared/util/text.ts';
 import type { Node } from '../core/state/records.ts';
-import { byName } from '../core/views/slots.ts';
 import { unameMachineOf } from '../dispatcher/templates.ts';
 import { type ClusterSnapshot, type Collection, exactlyOne, metaOf } from './collection.ts';
 import { int64, nanos } from './encoding.ts';

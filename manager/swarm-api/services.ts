@@ -1,12 +1,13 @@
 import type { Port } from '../../shared/model/network.ts';
 import type { UpdateConfig } from '../../shared/model/spec.ts';
+import { byName } from '../../shared/util/text.ts';
 import { revisionsOf } from '../core/orchestrator/revisions.ts';
 import { routablePorts } from '../core/state/ports.ts';
 import { isStopped } from '../core/state/queries.ts';
 import type { Service, Spec, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { updateMessage } from '../core/views/reasons.ts';
-import { byName, desiredSlots } from '../core/views/slots.ts';
+import { desiredSlots } from '../core/views/slots.ts';
 import { type ClusterSnapshot, type Collection, exactlyOne, metaOf } from './collection.ts';
 import { idOf, NAMESPACE_LABEL, nanos } from './encoding.ts';
 import { updateStateOf } from './event-log.ts';

@@ -3,11 +3,12 @@
 import type { ExecRequest } from '../../shared/protocol/exec.ts';
 import { isAtLeast, SINCE } from '../../shared/protocol/gates.ts';
 import { InputError, Refusal } from '../../shared/util/errors.ts';
+import { byName } from '../../shared/util/text.ts';
 import { findNode, findService } from '../core/state/find.ts';
 import { hasEnded, isWanted, stoppedReason } from '../core/state/queries.ts';
 import type { Node, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
-import { byName, slotLabel, splitSlotName } from '../core/views/slots.ts';
+import { slotLabel, splitSlotName } from '../core/views/slots.ts';
 import { isAssigned } from '../dispatcher/assignments.ts';
 
 export interface Target {

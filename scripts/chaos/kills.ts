@@ -41,9 +41,9 @@ async function writerOf(site: Loopback, { stack, services, paddingBytes }: (type
   return {
     ledger: new Ledger(stack, site.report),
     next(client) {
-      const lot = dice.next();
-      if (lot < 0.1) return remove(client, stack);
-      if (lot < 0.25) return scale(client, `${stack}_s0`, dice.between(0, 5));
+      const roll = dice.next();
+      if (roll < 0.1) return remove(client, stack);
+      if (roll < 0.25) return scale(client, `${stack}_s0`, dice.between(0, 5));
       return deploy(client, JSON.parse(template.replaceAll(VERSION, `v${++versions}`)));
     },
   };

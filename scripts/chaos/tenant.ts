@@ -77,9 +77,9 @@ export class Tenant {
 
   private async nextChange(): Promise<Change> {
     const { client, stack, dice } = this;
-    const lot = dice.next();
-    if (lot < 0.1) return remove(client, stack);
-    return lot < 0.55 ? scale(client, `${stack}_web`, dice.between(0, 4)) : this.nextRelease();
+    const roll = dice.next();
+    if (roll < 0.1) return remove(client, stack);
+    return roll < 0.55 ? scale(client, `${stack}_web`, dice.between(0, 4)) : this.nextRelease();
   }
 
   private async nextRelease(): Promise<Change> {

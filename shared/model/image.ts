@@ -4,10 +4,14 @@ import { DurationMs, StackName } from './values.ts';
 export const MAX_IMAGE_BYTES = 32 * 1024 ** 3;
 export const MAX_SHIPPED_PLATFORMS = 16;
 
-/** An image's id on the engine that built or exported it. */
-export const ImageId = z.string().regex(/^sha256:[0-9a-f]{64}$/, 'an image id is "sha256:" and 64 hex digits');
+export const SHA256_DIGEST = /^sha256:[0-9a-f]{64}$/;
 
-export const Digest = z.string().regex(/^sha256:[0-9a-f]{64}$/, 'a digest is "sha256:" and 64 hex digits');
+export const hexOf = (digest: string): string => digest.replace('sha256:', '');
+
+/** An image's id on the engine that built or exported it. */
+export const ImageId = z.string().regex(SHA256_DIGEST, 'an image id is "sha256:" and 64 hex digits');
+
+export const Digest = z.string().regex(SHA256_DIGEST, 'a digest is "sha256:" and 64 hex digits');
 
 /** An image that the CLI uploaded to the manager, from which nodes fetch it without a registry. */
 export const ShippedImage = z.object({
@@ -80,7 +84,7 @@ export const ImageAnswer = z.object({
 
 /** The name under which a node loads a shipped image. No registry can have it, and it is nobody else's tag. */
 export function shippedTag(id: string): string {
-  return `berth.invalid/shipped:${id.replace('sha256:', '')}`;
+  return `berth.invalid/shipped:${hexOf(id)}`;
 }
 
 export type ShippedImage = z.infer<typeof ShippedImage>;

@@ -75,3 +75,7 @@ export function compareNames(a: string, b: string): number {
   }
   return a.length - i - (b.length - j) || (a === b ? 0 : a > b ? -1 : 1);
 }
+
+export function byName(a: { name: string }, b: { name: string }): number {
+  return compareNames(a.name, b.name);
+}

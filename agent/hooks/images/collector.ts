@@ -86,7 +86,10 @@ export class ImageCollector {
     const own = this.fetched.get(image.id);
     if (before && !own) return;
     const added = image.names.filter((each) => !before?.names.includes(each));
-    const listed = purpose === 'pre-pull' && !own ? await listImages(this.context.docker()) : [];
+    const listed =
+      purpose === 'pre-pull' && (!before || own?.prePulledBytes !== undefined)
+        ? await listImages(this.context.docker())
+        : [];
     const prePulledBytes = listed.find(({ id }) => id === image.id)?.bytes;
     this.fetched.set(image.id, { names: [...new Set([...(own?.names ?? []), ...added])], prePulledBytes });
     this.save();
@@ -101,6 +104,7 @@ export class ImageCollector {
   }
 
   setPrePulls(names: string[]): void {
+    if (sameContent(names, this.prePulls)) return;
     this.prePulls = names;
     this.sweepSoon();
   }
@@ -115,10 +119,12 @@ export class ImageCollector {
   removePrePulled(budgetBytes: number): Promise<void> {
     return this.sweeps.take(FILE, async () => {
       if (this.prePulledBytes() === 0) return;
+      const { needed } = this;
       await this.sweep(this.keepMs());
       const isWanted = ([, { unusedSinceMs }]: [string, Entry]): number => Number(unusedSinceMs === undefined);
       for (const [id, entry] of [...this.fetched].reverse().sort((a, b) => isWanted(a) - isWanted(b))) {
-        if (this.prePulledBytes() <= budgetBytes) break;
+        // If the node's tasks have changed meanwhile, one of them may need the image now.
+        if (!needed || this.needed !== needed || this.prePulledBytes() <= budgetBytes) break;
         if (entry.prePulledBytes && (await this.remove(this.context.docker(), id, entry))) this.fetched.delete(id);
       }
       this.save();

@@ -1,15 +1,16 @@
 import { Readable } from 'node:stream';
+import { json } from 'node:stream/consumers';
 import { z } from 'zod';
 import { withQuery } from '../../../shared/client/api.ts';
 import { shippedTag } from '../../../shared/model/image.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
-import type { Filters } from '../../docker/client.ts';
+import type { DockerClient, Filters } from '../../docker/client.ts';
 import { EngineError } from '../../docker/engine.ts';
 import { ApiError } from '../../docker/errors.ts';
-import { hasContainerdStore } from '../../docker/facts.ts';
 import { PULL_STALL_MS } from '../../docker/images.ts';
 import { redact } from '../../docker/redact.ts';
+import { hasContainerdStore } from '../../docker/storage.ts';
 import type { HostContext } from '../context.ts';
 import { removeName } from './engine-images.ts';
 
@@ -26,14 +27,17 @@ const UNPACK_FAILURE = /^Error unpacking image \S+: (.+)/m;
 
 /**
  * How many of an image's layers, from the lowest up, the engine has as the lowest layers of another image. The
- * containerd store also needs a layer's compressed form to be the manager's, so only shipped images count there.
+ * containerd store also needs a layer's compressed form to be the manager's, which only a shipped image's can be.
  */
-async function layersHeld({ docker, manager }: HostContext, id: string): Promise<number> {
+async function layersHeld({ docker, manager }: HostContext, id: string, signal: AbortSignal): Promise<number> {
   const api = docker();
-  const { diffIds } = Layers.parse(await manager().call('GET', `/v1/node/images/${id}/layers`));
+  const limited = AbortSignal.any([signal, AbortSignal.timeout(PULL_STALL_MS)]);
+  const { diffIds } = Layers.parse(
+    await json(await manager().open('GET', `/v1/node/images/${id}/layers`, undefined, limited)),
+  );
   const filters: Filters = hasContainerdStore(await api.info()) ? { reference: [shippedTag('*')] } : {};
   let most = 0;
-  for (const { Id } of await api.listImages({ filters })) {
+  for (const { Id } of diffIds.length > 0 ? await api.listImages({ filters }) : []) {
     const held = (await api.inspectImage(Id))?.RootFS.Layers ?? [];
     const differsAt = diffIds.findIndex((diffId, index) => held[index] !== diffId);
     most = Math.max(most, differsAt < 0 ? diffIds.length : differsAt);
@@ -41,17 +45,27 @@ async function layersHeld({ docker, manager }: HostContext, id: string): Promise
   return most;
 }
 
+/** The containerd store takes an image though it lacks a layer's compressed form, and can't run or save it then. */
+async function isWhole(api: DockerClient, id: string): Promise<boolean> {
+  if (!hasContainerdStore(await api.info())) return true;
+  const [image] = await api.listImages({ manifests: true, filters: { reference: [shippedTag(id)] } });
+  return image?.Manifests?.some(({ Available }) => Available) === true;
+}
+
 /** Fetches a shipped image from the manager, without the layers that the engine has. */
 export async function loadImage(context: HostContext, image: string, id: string, signal: AbortSignal): Promise<void> {
   // Whatever keeps the layers from being counted is reported by the load, if it fails too.
-  const skip = await layersHeld(context, id).catch(() => 0);
-  try {
-    await load(context, { image, id, skip }, signal);
-  } catch (error) {
-    if (skip === 0 || !(error instanceof EngineError) || error.kind !== 'refused') throw error;
-    // Someone may have removed the other image meanwhile.
-    await load(context, { image, id, skip: 0 }, signal);
+  const skip = await layersHeld(context, id, signal).catch(() => 0);
+  if (skip > 0) {
+    const isLoaded = await load(context, { image, id, skip }, signal).then(
+      () => isWhole(context.docker(), id),
+      // Someone may have removed the other image meanwhile.
+      (error: unknown) => (error instanceof EngineError && error.kind === 'refused' ? false : Promise.reject(error)),
+    );
+    if (isLoaded) return;
+    await removeName(context.docker(), shippedTag(id));
   }
+  await load(context, { image, id, skip: 0 }, signal);
 }
 
 /** Streams an archive from the manager into the engine, which checks each layer against its digest. */

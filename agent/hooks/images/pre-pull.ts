@@ -4,14 +4,14 @@ import { type Cancel, every } from '../../../shared/util/clock.ts';
 import { diskUsage } from '../../../shared/util/disk-usage.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
-import { engineFolders } from '../../docker/facts.ts';
 import { imageKeyOf } from '../../docker/image.ts';
+import { engineFolders } from '../../docker/storage.ts';
 import { HostFiles } from '../../util/host-files.ts';
 import type { HostContext } from '../context.ts';
 import type { ImageCollector } from './collector.ts';
 import { type ImageFetcher, namesOf } from './fetcher.ts';
 
-export const DEFAULT_BUDGET_BYTES = 10 * 1024 ** 3;
+const DEFAULT_BUDGET_BYTES = 10 * 1024 ** 3;
 /** The share of Docker's disk that a pre-pull leaves free, and the share below which pre-pulled images are removed. */
 const LEAST_FREE = { toPull: 0.2, toKeep: 0.1 };
 /** While it is pulled, an image is on the disk both compressed and unpacked. */
@@ -55,6 +55,8 @@ export class PrePulls {
   private current: { key: string; abort: AbortController } | undefined;
   private working: Promise<void> | undefined;
   private isDue = false;
+  /** Whether the disk was too full to keep pre-pulled images, when it was last measured. */
+  private isTight = false;
   private cancelRecheck: Cancel | undefined;
 
   constructor(parts: Parts) {
@@ -67,7 +69,7 @@ export class PrePulls {
     this.wanted = [...byKey.values()];
     for (const key of this.failed.keys()) if (!byKey.has(key)) this.failed.delete(key);
     if (this.current && !byKey.has(this.current.key)) this.current.abort.abort();
-    this.parts.collector.setPrePulls(this.wanted.flatMap(namesOf));
+    this.keepWanted();
     this.cancelRecheck ??= every(this.parts.context.clock, RECHECK_MS, () => this.workSoon());
     this.workSoon();
   }
@@ -82,6 +84,15 @@ export class PrePulls {
 
   private get budgetBytes(): number {
     return this.parts.context.config().images?.pre_pull ?? DEFAULT_BUDGET_BYTES;
+  }
+
+  /** A wanted image is kept past `keep_unused`, even if the node has it from a task that has left. */
+  private keepWanted(): void {
+    this.parts.collector.setPrePulls(this.isOff ? [] : this.wanted.flatMap(namesOf));
+  }
+
+  private get isOff(): boolean {
+    return this.isTight || this.budgetBytes === 0;
   }
 
   private workSoon(): void {
@@ -106,9 +117,10 @@ export class PrePulls {
     if (!engine || (wanted.length === 0 && collector.prePulledBytes() === 0)) return;
     const measure = await this.parts.findDisk();
     const disk = await measure();
-    const isTight = !disk || disk.freeBytes < disk.totalBytes * LEAST_FREE.toKeep;
-    await collector.removePrePulled(isTight ? 0 : this.budgetBytes);
-    for (const task of isTight ? [] : wanted) {
+    this.isTight = !disk || disk.freeBytes < disk.totalBytes * LEAST_FREE.toKeep;
+    this.keepWanted();
+    await collector.removePrePulled(this.isOff ? 0 : this.budgetBytes);
+    for (const task of this.isOff ? [] : wanted) {
       const isLacking = !(await fetcher.has(task, engine));
       if (this.wanted !== wanted) return;
       if (isLacking) await this.pullIfRoom(task, measure);

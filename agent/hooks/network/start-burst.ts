@@ -2,6 +2,8 @@ import type { Cancel, Clock } from '../../../shared/util/clock.ts';
 
 /** The longest that work waits for a burst of starts to end. */
 export const MAX_BURST_WAIT_MS = 1000;
+/** A start that takes longer is waiting for something, such as a lease, and takes no processor time. */
+export const MAX_START_MS = 5000;
 
 /**
  * Batches what follows containers' starts. Each run of `ip` or `nft` takes processor time from the starts that are still
@@ -10,7 +12,8 @@ export const MAX_BURST_WAIT_MS = 1000;
  */
 export class StartBurst {
   private readonly clock: Clock;
-  private readonly starting = new Set<string>();
+  /** When each start began, by task id. */
+  private readonly starting = new Map<string, number>();
   private readonly waiting = new Set<() => void>();
   private cancelWait: Cancel | undefined;
 
@@ -19,18 +22,18 @@ export class StartBurst {
   }
 
   begin(taskId: string): void {
-    this.starting.add(taskId);
+    this.starting.set(taskId, this.clock.monotonicMs());
   }
 
   end(taskId: string): void {
     this.starting.delete(taskId);
-    if (this.starting.size === 0) this.flush();
+    if (this.count() === 0) this.flush();
   }
 
   /** Runs `work` now or with the next batch. The same function is run once for each batch. */
   batch(work: () => void): void {
     this.waiting.add(work);
-    if (this.starting.size < 2) this.flush();
+    if (this.count() < 2) this.flush();
     else this.cancelWait ??= this.clock.after(MAX_BURST_WAIT_MS, () => this.flush());
   }
 
@@ -40,5 +43,10 @@ export class StartBurst {
     const due = [...this.waiting];
     this.waiting.clear();
     for (const work of due) work();
+  }
+
+  private count(): number {
+    const sinceMs = this.clock.monotonicMs() - MAX_START_MS;
+    return [...this.starting.values()].filter((atMs) => atMs > sinceMs).length;
   }
 }

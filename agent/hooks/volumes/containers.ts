@@ -1,9 +1,9 @@
 // What the volume hook needs to know of any container: its name, its service, and whether it uses a volume.
-import type Docker from 'dockerode';
+
 import type { DockerClient } from '../../docker/client.ts';
 import type { Owner } from '../../docker/engine.ts';
 import { identityOf, type Labels, NAME_LABEL } from '../../docker/labels.ts';
-import { isRunning } from '../../docker/views.ts';
+import { isRunning, nameOf } from '../../docker/views.ts';
 
 /** The service that a container belongs to, whichever orchestrator made it. */
 export interface ContainerOrigin {
@@ -46,11 +46,6 @@ export interface VolumeUser {
   isRunning: boolean;
   /** Undefined if the container is not one of this node's tasks. */
   taskId: string | undefined;
-}
-
-/** A container's own name. Legacy links add further names, which have a second slash. */
-export function nameOf({ Names }: Docker.ContainerInfo): string {
-  return Names.find((name) => name.lastIndexOf('/') === 0)?.slice(1) ?? '';
 }
 
 export async function usersOfVolume(api: DockerClient, owner: Owner, volume: string): Promise<VolumeUser[]> {

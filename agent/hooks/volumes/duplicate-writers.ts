@@ -15,10 +15,10 @@ import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import { type ContainerView, containerName, EngineError } from '../../docker/engine.ts';
 import { imageOf } from '../../docker/image.ts';
 import { identityOf } from '../../docker/labels.ts';
-import { isRunning, RUNNING_STATES } from '../../docker/views.ts';
+import { isRunning, nameOf, RUNNING_STATES } from '../../docker/views.ts';
 import { fileSystemOf, hostPathsOf } from '../../util/mount-table.ts';
 import type { HostContext } from '../context.ts';
-import { nameOf, originOf } from './containers.ts';
+import { originOf } from './containers.ts';
 import type { Disk } from './disk.ts';
 
 type Image = Docker.ImageInspectInfo | undefined;

@@ -3,8 +3,8 @@ import { Readable } from 'node:stream';
 
 import type { DockerClient } from '../../docker/client.ts';
 import { hasStatus } from '../../docker/errors.ts';
+import { nameOf } from '../../docker/views.ts';
 import type { HostContext } from '../context.ts';
-import { nameOf } from './containers.ts';
 
 const OWNER_LABEL = 'berth.helper';
 const NAME_LABEL = 'berth.helper-name';

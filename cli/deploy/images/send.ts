@@ -1,16 +1,16 @@
 // Uploads an image from the local engine to the manager, layer by layer.
+
+import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { createReadStream, createWriteStream } from 'node:fs';
-import { mkdtemp, rm } from 'node:fs/promises';
+import { open, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
-import { pipeline } from 'node:stream/promises';
 import type { ManagerApi } from '../../../shared/client/api.ts';
 import { MAX_IMAGE_BYTES } from '../../../shared/model/image.ts';
+import { compressed, Digester, packOutline, takeApart } from '../../../shared/model/image-archive.ts';
 import { InputError, messageOf } from '../../../shared/util/errors.ts';
-import { compressed, Digester, packOutline, takeApart } from '../../../shared/util/image-archive.ts';
 import { formatBytes, plural } from '../../../shared/util/quantity.ts';
 import type { Session } from '../../context.ts';
 import type { LocalEngine, LocalImage } from './docker.ts';
@@ -28,13 +28,16 @@ class LayerSender {
   async send(layer: AsyncIterable<Buffer>, named: string | undefined): Promise<string> {
     if (named) return this.sendIfLacking(named, () => layer);
     // Before version 25, Docker doesn't name a layer after its digest. So the layer waits in a file until that is known.
-    const folder = await mkdtemp(join(tmpdir(), 'berth-layer-'));
+    const path = join(tmpdir(), `berth-layer-${randomUUID()}`);
+    const file = await open(path, 'wx+', 0o600);
     try {
-      const [file, digester] = [join(folder, 'layer.tar'), new Digester()];
-      await pipeline(digester.pass(layer), createWriteStream(file));
-      return await this.sendIfLacking(digester.digest, () => createReadStream(file));
+      // A file with no name goes with the process, however that ends.
+      await rm(path);
+      const digester = new Digester();
+      await writeFile(file, digester.pass(layer));
+      return await this.sendIfLacking(digester.digest, () => file.createReadStream({ start: 0 }));
     } finally {
-      await rm(folder, { recursive: true, force: true });
+      await file.close();
     }
   }
 

@@ -1,7 +1,8 @@
 // Registry look-ups and logins, and the images that are shipped through the manager.
 import type { IncomingMessage } from 'node:http';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { loginFor, namedImages, needsShipped, specsOn } from '../../core/images/uses.ts';
+import { loginFor, needsShipped, specsOn } from '../../core/images/supply.ts';
+import { namedImages } from '../../core/images/uses.ts';
 import type { Node, Spec } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { openLogin } from '../../workers/images/look-up.ts';

@@ -2,7 +2,7 @@
 import type { Health } from '../../../shared/api/managers.ts';
 import { VERSION } from '../../../shared/util/version.ts';
 import { sendOverview } from '../../dashboard/overview.ts';
-import { diagnose } from '../../workers/doctor.ts';
+import { diagnose } from '../../workers/doctor/index.ts';
 import { AUDIT_TRAIL, EVENT_LOG, sendEvents } from '../../workers/events.ts';
 import { openLogs } from '../../workers/logs/reader.ts';
 import type { ApiParts, Handlers } from '../context.ts';

@@ -3,6 +3,7 @@
 
 import type { ImageSource } from '../../../shared/model/image.ts';
 import type { TaskSpec } from '../../../shared/model/spec.ts';
+import { SINCE } from '../../../shared/protocol/gates.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import type { BuildSource, PinnedImage } from '../state/images.ts';
 import { remainingMs } from '../state/queries.ts';
@@ -123,7 +124,7 @@ function staleImageWarning(
 ): string | undefined {
   const { image, imageSource: { shipped, localId } = {} } = task.container;
   if (!pinned) {
-    const cause = 'its replicas run different images, or their node is away or has an agent older than 0.7.0';
+    const cause = `its replicas run different images, or their node is away or has an agent older than ${SINCE.nodeImages}`;
     const way = `there may be a newer one, and ${PULL}`;
     return found && !(found instanceof Error)
       ? `${service} keeps its node's copy of ${image}, which can't be pinned yet (${cause}); ${way}`

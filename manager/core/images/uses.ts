@@ -1,14 +1,11 @@
-// Which images and registry logins the stacks still need, and which of them a node may ask for.
+// Which images and registry logins the stacks still need.
 
-import { referenceOf, withTag } from '../../../shared/model/image-reference.ts';
+import { referenceOf } from '../../../shared/model/image-reference.ts';
 import type { TaskSpec } from '../../../shared/model/spec.ts';
-import type { Assignment } from '../../../shared/model/task.ts';
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
-import type { Login } from '../state/images.ts';
 import { isWanted } from '../state/queries.ts';
-import type { Change, Node, Service, Spec } from '../state/records.ts';
+import type { Change, Node, Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { imageReferenceOf } from './pinning.ts';
 
 export function shippedIds({ container }: TaskSpec): string[] {
   return container.imageSource?.shipped?.map(({ id }) => id) ?? [];
@@ -17,11 +14,6 @@ export function shippedIds({ container }: TaskSpec): string[] {
 /** The registry that a node would pull from. Undefined if it would not pull. */
 export function registryOf({ container: { image, imageSource } }: TaskSpec): string | undefined {
   return imageSource?.shipped || imageSource?.pullPolicy === 'never' ? undefined : referenceOf(image)?.registry;
-}
-
-function loginOf(state: State, spec: Spec): Login | undefined {
-  const logins = state.images.loginsByStack.of(spec.stack);
-  return logins.size > 0 ? logins.get(registryOf(spec) ?? '') : undefined;
 }
 
 /** Whether a node's agent is too old to be sent images or registry logins. */
@@ -68,34 +60,6 @@ export function dropsImage(change: Change): boolean {
   if (change.kind !== 'service') return false;
   const from = change.before?.update?.from?.task;
   return isShipped(from) && from !== change.after?.update?.from?.task;
-}
-
-/** The specs of the node's tasks, and of the services that it is the standby of. */
-export function specsOn(state: State, node: Node): Spec[] {
-  const standbys = [...state.volumes.tables.standby.values()].filter(({ nodeId }) => nodeId === node.id);
-  const services = standbys.flatMap((standby) => standby.services.flatMap((name) => state.services.get(name) ?? []));
-  const tasks = [...state.tasksByNode.of(node.id).values()].filter(isWanted);
-  return [...new Set([...tasks, ...services].map(({ spec }) => spec))];
-}
-
-/** Whether one of these specs runs this shipped image. */
-export function needsShipped(specs: Spec[], id: string): boolean {
-  return specs.some((spec) => shippedIds(spec).includes(id));
-}
-
-/** The registry login for an image, if one of these specs runs it. */
-export function loginFor(state: State, specs: Spec[], image: string): Login | undefined {
-  const users = specs.filter((spec) => withTag(imageReferenceOf(spec)) === image);
-  return users.map((spec) => loginOf(state, spec)).find(Boolean);
-}
-
-/** As much of a task as a node needs to fetch the spec's image beforehand. */
-export function imageTaskOf(spec: Spec): Assignment {
-  const { imageSource, platform } = spec.container;
-  // `always` is for starts. Here it would pull an image that the node has.
-  const source = imageSource?.pullPolicy === 'always' ? { ...imageSource, pullPolicy: undefined } : imageSource;
-  const container = { image: imageReferenceOf(spec), imageSource: source, platform };
-  return { id: 'image', stack: spec.stack, service: spec.service, slot: '1', desired: 'ready', container };
 }
 
 /**

@@ -9,8 +9,8 @@ import type { State } from '../state/state.ts';
 /**
  * Avoids the default ranges of Docker, Swarm, Podman, k3s, kubeadm, flannel and Tailscale. It has room for 960 nodes.
  */
-export const DEFAULT_RANGE = '10.212.0.0/14';
-export const DEFAULT_NODE_PREFIX = 24;
+const DEFAULT_RANGE = '10.212.0.0/14';
+const DEFAULT_NODE_PREFIX = 24;
 /**
  * The same number as the manager's port. Swarm and flannel, which may share a host, use VXLAN's usual 4789 and 8472.
  */

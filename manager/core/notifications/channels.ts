@@ -8,7 +8,7 @@ import { someOf } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
 
-export const MAX_CHANNELS = 20;
+const MAX_CHANNELS = 20;
 
 export function findChannel({ notifications: { tables } }: State, name: string): Channel {
   const channel = tables.channel.get(name);

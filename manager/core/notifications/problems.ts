@@ -38,7 +38,7 @@ export const DISK = { fullAt: 0.9, freeAt: 0.85, enoughBytes: 50 * 2 ** 30 };
 /** The latest reading of each disk, by a subject such as `/var/lib/docker on n1`. */
 export type Disks = ReadonlyMap<string, Omit<DiskUsage, 'path'>>;
 
-type Words = Pick<Problem, 'title' | 'lines' | 'facts' | 'isOwn'>;
+type Message = Pick<Problem, 'title' | 'lines' | 'facts' | 'isOwn'>;
 
 /** A service that has been pending is told of again when it begins to fail too. */
 const FAILING = ['failing'];
@@ -79,7 +79,7 @@ function mayRecur(timesMs: number[], nowMs: number): boolean {
   );
 }
 
-function restartProblem({ name }: Service, restarts: ClusterEvent[], nowMs: number): Words | undefined {
+function restartProblem({ name }: Service, restarts: ClusterEvent[], nowMs: number): Message | undefined {
   const timesOf = (events: ClusterEvent[]): number[] => events.map(({ time }) => Date.parse(time));
   const kills = restarts.filter(({ message }) => message.includes(OUT_OF_MEMORY));
   if (mayRecur(timesOf(kills), nowMs))
@@ -103,14 +103,14 @@ function restartProblem({ name }: Service, restarts: ClusterEvent[], nowMs: numb
   );
 }
 
-function taskProblem(reasons: Reasons, state: State, task: Task, nowMs: number): Words | undefined {
+function taskProblem(reasons: Reasons, state: State, task: Task, nowMs: number): Message | undefined {
   const {
     status,
     unplacedAtMs,
     createdAtMs,
     spec: { service },
   } = task;
-  const problem = (what: string, command: string): Words => {
+  const problem = (what: string, command: string): Message => {
     const where = task.nodeId ? `on ${nodeNameOf(state, task.nodeId)}: ` : '';
     return {
       title: `${service} ${what}`,

@@ -2,6 +2,7 @@
 
 import type { Applied, NodeChange, Plan, PlanRequest } from '../../../shared/api/schemas.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
+import { byName } from '../../../shared/util/text.ts';
 import type { Consent } from '../commands/data-risks.ts';
 import { updateImages } from '../commands/image-updates.ts';
 import { changeNode } from '../commands/nodes.ts';
@@ -27,7 +28,7 @@ import { dataLeftBy } from '../storage/losses.ts';
 import { changesBetween } from '../views/changes.ts';
 import { projectNotes, projectWarnings } from '../views/projects.ts';
 import { NO_MATCHING_NODE, Reasons, updateWarnings } from '../views/reasons.ts';
-import { byName, desiredSlots, matchesNoNode } from '../views/slots.ts';
+import { desiredSlots, matchesNoNode } from '../views/slots.ts';
 import { simulateSwitches, switchesOff } from './drain.ts';
 import { simulateUntilSettled } from './simulate.ts';
 

@@ -165,7 +165,7 @@ export function proposeMove(
   const [unnamed] = found.unnamed;
   if (unnamed)
     refuse(
-      `${unnamed.service} also writes to an anonymous volume at ${unnamed.target}, and moving that needs agent 0.7.0 on ${from.name}`,
+      `${unnamed.service} also writes to an anonymous volume at ${unnamed.target}, and moving that needs agent ${SINCE.storageFacts} on ${from.name}`,
     );
   const inventory = state.volumes.inventories.get(from.id);
   const set = {

@@ -30,7 +30,7 @@ export function memoryOf(device: Device): number | undefined {
 const answersTo = (device: Device, id: string): boolean => device.id === id || device.attributes?.index === id;
 
 /** A request's name is `TYPE`, `VENDOR/TYPE` or `VENDOR/TYPE/MODEL`. */
-export function parseRequest(request: DeviceRequest, index: number): ParsedRequest {
+function parseRequest(request: DeviceRequest, index: number): ParsedRequest {
   const [first, second, ...rest] = request.name.toLowerCase().split('/');
   const [vendor, type, model] =
     second === undefined ? [undefined, first] : [first, second, rest.join('/') || undefined];

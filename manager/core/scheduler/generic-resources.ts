@@ -3,7 +3,7 @@ import type { Device, Fingerprint } from '../../../shared/model/node.ts';
 import { entryOf, isUnknown } from './facts.ts';
 
 /** The kind by which Swarm's users reserve a GPU. On a node that doesn't declare it, it means the cards that were found. */
-export const NVIDIA_GPU = 'NVIDIA-GPU';
+const NVIDIA_GPU = 'NVIDIA-GPU';
 
 /** Swarm's users name a card by its UUID, or by the start of that. */
 const CARD_ID = /^(GPU|MIG)-[0-9a-f]{8}/i;

@@ -20,7 +20,7 @@ import {
 import { isPartOf } from '../storage/repinning.ts';
 import type { PartMount } from './sets.ts';
 
-export const DEFAULT_MAX_FOLDER_BYTES = 50 * 2 ** 30;
+const DEFAULT_MAX_FOLDER_BYTES = 50 * 2 ** 30;
 
 /** A volume or folder on a node that a slot writes, or a path in its project's folder that it reads. */
 export interface Use extends Slot {

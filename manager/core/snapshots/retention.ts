@@ -5,9 +5,9 @@ import { type Contents, type SnapshotSet, setsBySlot } from './sets.ts';
 
 type Keep = NonNullable<SnapshotConfig['keep']>;
 
-export const DEFAULT_KEEP: Keep = { daily: 7, weekly: 4, monthly: 6 };
+const DEFAULT_KEEP: Keep = { daily: 7, weekly: 4, monthly: 6 };
 /** For this long a snapshot that a user asked for is kept, and takes no other's place. `keep.last` overrides that. */
-export const MANUAL_KEPT_MS = 48 * 3_600_000;
+const MANUAL_KEPT_MS = 48 * 3_600_000;
 
 const DAY_MS = 86_400_000;
 

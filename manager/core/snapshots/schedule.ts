@@ -13,7 +13,7 @@ export const DEFAULT_SCHEDULE = '0 3 * * *';
 const FIRST_RETRY_MS = 15 * 60_000;
 const MAX_RETRY_MS = 6 * 3_600_000;
 /** A snapshot is overdue if it has not ended this long after it was due. */
-export const OVERDUE_MS = 6 * 3_600_000;
+const OVERDUE_MS = 6 * 3_600_000;
 
 export function findSettings({ snapshots: { settings } }: State): SnapshotSettings {
   if (settings) return settings;

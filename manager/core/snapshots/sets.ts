@@ -1,5 +1,6 @@
 // How snapshots are laid out in a restic repository. Each volume or folder is one restic snapshot of one tar file, and tags
 // tie those of one instant into a set. Later releases have to read these tags, so they can only be added to.
+import { SHA256_DIGEST } from '../../../shared/model/image.ts';
 import { isAnonymous } from '../../../shared/model/storage.ts';
 import type { Source } from '../../../shared/protocol/staging.ts';
 import { groupBy } from '../state/table.ts';
@@ -139,7 +140,7 @@ function readPart(snapshot: ResticSnapshot): { set: SnapshotSet; count: number }
   const [atMs = Number.NaN, pausedMs = 0] = first('time').map(Number);
   const place = { resticId: snapshot.id, file: snapshot.paths[0] ?? '' };
   const image = first('image').join(':');
-  if (cluster && /^sha256:[0-9a-f]{64}$/.test(image)) return { cluster, image, ...place };
+  if (cluster && SHA256_DIGEST.test(image)) return { cluster, image, ...place };
   if (!cluster || !id || !name || Number.isNaN(atMs)) return undefined;
   const source = {
     name,

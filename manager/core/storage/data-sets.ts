@@ -29,7 +29,7 @@ export interface DataSet {
 export interface DataSetOptions {
   /** Where the slots are to run. The set then has whatever else they would need there. */
   to?: Node | 'any node' | undefined;
-  /** Data to leave out. It ties no slots together. */
+  /** Data to leave out. It groups no slots. */
   skips?(name: string): boolean;
 }
 

@@ -1,9 +1,9 @@
 import type { NodeView } from '../../../shared/api/schemas.ts';
+import { byName } from '../../../shared/util/text.ts';
 import { networkViewOf } from '../network/links.ts';
 import { MEMORY_BYTES, MICRO_CPUS, TASKS } from '../state/claims.ts';
 import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { byName } from './slots.ts';
 
 export function nodeView(state: State, node: Node): NodeView {
   const { name, id, hostname, role, address, agentVersion, status, availability, labels, fingerprint } = node;

@@ -2,6 +2,7 @@
 
 import type { ServiceView } from '../../../shared/api/schemas.ts';
 import type { Port } from '../../../shared/model/network.ts';
+import { byName } from '../../../shared/util/text.ts';
 import { brokenPathReasons } from '../network/links.ts';
 import { nodeNameOf } from '../state/find.ts';
 import { isPerNode, isStopped, stoppedReason } from '../state/queries.ts';
@@ -9,7 +10,7 @@ import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
 import { isServing, NO_MATCHING_NODE, Reasons, updateMessage } from './reasons.ts';
-import { byName, type FilledSlot, matchesNoNode, summarizeSlots } from './slots.ts';
+import { type FilledSlot, matchesNoNode, summarizeSlots } from './slots.ts';
 import { standbyView } from './standbys.ts';
 
 /** How many slots a view reads before it yields. This many take about ten milliseconds. */

@@ -1,6 +1,5 @@
 // A service's slots as the views count, name and sort them.
 
-import { compareNames } from '../../../shared/util/text.ts';
 import { modeOf, replicated } from '../orchestrator/modes.ts';
 import { baseOf, isPerNode, isStopped, jobSlot, type Occupants, occupantsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
@@ -80,9 +79,4 @@ export function splitSlotName(state: State, name: string): { of: string; slot?: 
     if (state.services.get(name.slice(0, dot))) return { of: name.slice(0, dot), slot: name.slice(dot + 1) };
   }
   return { of: name };
-}
-
-/** Sorts by name, with numbers in numeric order: n2 before n10. */
-export function byName(a: { name: string }, b: { name: string }): number {
-  return compareNames(a.name, b.name);
 }

@@ -2,6 +2,7 @@
 
 import type { TaskView } from '../../../shared/api/schemas.ts';
 import { portKey } from '../../../shared/util/address.ts';
+import { byName } from '../../../shared/util/text.ts';
 import { listedPorts } from '../network/listings.ts';
 import { findNode, findServices } from '../state/find.ts';
 import { lanAddressesOf } from '../state/lans.ts';
@@ -10,7 +11,7 @@ import { holdsRoom, isStopped, isWanted, occupantsOf } from '../state/queries.ts
 import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { isServing, Reasons } from './reasons.ts';
-import { byName, slotLabel } from './slots.ts';
+import { slotLabel } from './slots.ts';
 
 export interface TaskQuery {
   /** A stack or a service. */

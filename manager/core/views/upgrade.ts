@@ -5,9 +5,9 @@ import valid from 'semver/functions/valid.js';
 import type { ManagerView } from '../../../shared/api/managers.ts';
 import type { UpgradeMember, UpgradeView } from '../../../shared/api/upgrade.ts';
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
+import { byName } from '../../../shared/util/text.ts';
 import type { Upgrade, UpgradeTarget } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { byName } from './slots.ts';
 
 /** A manager or an agent, as an upgrade sees it. */
 export interface Daemon extends UpgradeTarget {

@@ -3,6 +3,7 @@
 import { standbyInBrief } from '../../../shared/api/phrases.ts';
 import type { Explanation } from '../../../shared/api/schemas.ts';
 import { plural } from '../../../shared/util/quantity.ts';
+import { byName } from '../../../shared/util/text.ts';
 import type { TaskAffinity } from '../scheduler/filter.ts';
 import { FILTERS } from '../scheduler/filters/index.ts';
 import { type FilterObjection, judgeOf } from '../scheduler/judge.ts';
@@ -16,7 +17,7 @@ import { stuckReason } from '../state/stuck.ts';
 import { failoverHint } from '../storage/messages.ts';
 import { projectNotes, projectWarnings } from './projects.ts';
 import { isServing, NO_MATCHING_NODE, Reasons, updateMessage } from './reasons.ts';
-import { byName, desiredSlots, matchesNoNode } from './slots.ts';
+import { desiredSlots, matchesNoNode } from './slots.ts';
 import { standbyView } from './standbys.ts';
 
 const MAX_TROUBLES = 50;

@@ -8,7 +8,7 @@ export const PAUSE_MS_PER_NODE = 0.4;
 /**
  * The same pause while only peers have changed. It is longer, or a new cluster's manager would have no time for joins.
  */
-export const PEERS_PAUSE_MS_PER_NODE = 2;
+const PEERS_PAUSE_MS_PER_NODE = 2;
 /** A send to this many nodes or fewer causes no pause. */
 export const FEW_NODES = 50;
 

@@ -6,7 +6,7 @@ import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { z } from 'zod';
 import { Digest, shippedTag } from '../../../shared/model/image.ts';
-import { blobName, damaged, digestInName, type ImageOutline, MANIFEST } from '../../../shared/util/image-archive.ts';
+import { blobName, damaged, digestInName, type ImageOutline, MANIFEST } from '../../../shared/model/image-archive.ts';
 
 const OCI = 'application/vnd.oci.image';
 const READ_BYTES = 1024 ** 2;

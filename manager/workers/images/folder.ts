@@ -1,6 +1,7 @@
 // The files of the image store. An image is `ID.json`, and each of its layers is `DIGEST.BLOB.layer`, which images share.
 // DIGEST is of the layer as `docker save` wrote it, and BLOB of the compressed file. An image may also be a whole
 // archive, `ID.tar`: a restore from a snapshot writes those, as managers before 0.12.0 did.
+
 import { randomUUID } from 'node:crypto';
 import { createReadStream, createWriteStream } from 'node:fs';
 import { mkdir, open, readdir, rename, rm } from 'node:fs/promises';
@@ -8,16 +9,12 @@ import { join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { createGunzip } from 'node:zlib';
-import { MAX_IMAGE_BYTES } from '../../../shared/model/image.ts';
+import { hexOf, MAX_IMAGE_BYTES } from '../../../shared/model/image.ts';
+import { compressed, Digester, ZLIB_CHUNK_BYTES } from '../../../shared/model/image-archive.ts';
+import { IMAGE_DRAFT, IMAGE_FILE, LAYER_FILE } from '../../../shared/util/data-dir.ts';
 import { InputError } from '../../../shared/util/errors.ts';
 import { hasCode, readFileIfThere, writePrivateFile } from '../../../shared/util/fs.ts';
-import { compressed, Digester, ZLIB_CHUNK_BYTES } from '../../../shared/util/image-archive.ts';
 import { archiveOf, type OpenLayer, StoredImage } from './archive.ts';
-
-const IMAGE_FILE = /^([0-9a-f]{64})\.(?:json|tar)$/;
-const LAYER_FILE = /^([0-9a-f]{64})\.([0-9a-f]{64})\.layer$/;
-
-const hexOf = (digest: string): string => digest.replace('sha256:', '');
 
 /** Where an image's whole archive goes, given the manager's folder. */
 export function imagePathOf(folder: string, id: string): string {
@@ -54,7 +51,7 @@ export class ImageFolder {
   }
 
   async removeDrafts(): Promise<void> {
-    for (const name of await this.names()) if (/\.(part|new)$/.test(name)) await rm(join(this.path, name));
+    for (const name of await this.names()) if (IMAGE_DRAFT.test(name)) await rm(join(this.path, name));
   }
 
   /** The ids of the images that have a file, whether or not their layers are there. */

@@ -4,7 +4,8 @@ import { sameContent } from '../../../shared/util/canonical.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { pause } from '../../../shared/util/wait.ts';
-import { imageTaskOf, shippedIds } from '../../core/images/uses.ts';
+import { imageTaskOf } from '../../core/images/supply.ts';
+import { shippedIds } from '../../core/images/uses.ts';
 import { replacementsAfterLoss } from '../../core/plan/node-loss.ts';
 import { priorityOf } from '../../core/state/queries.ts';
 import type { Change, Node, Spec } from '../../core/state/records.ts';
@@ -12,8 +13,9 @@ import { callNode } from '../../dispatcher/call-node.ts';
 import { runWorker, type WorkerContext } from '../run.ts';
 
 /** The time from a change until the nodes are told, so that a deploy's own pulls have the network first. */
-export const PRE_PULL_DELAY_MS = 15_000;
+const PRE_PULL_DELAY_MS = 15_000;
 const ANSWER_TIMEOUT_MS = 5000;
+const NODES_AT_ONCE = 20;
 /** In a larger cluster, a dry run for each node would keep the manager too busy. */
 const LIMITS = { nodes: 100, tasks: 5000 };
 /** The kinds of record that bear on where a replacement goes. */
@@ -69,12 +71,13 @@ export class PrePuller {
 
   private async update(): Promise<void> {
     const { loop, clock } = this.parts;
-    const nodes = await loop.read(({ nodes, tasks }) =>
-      nodes.size > LIMITS.nodes || tasks.size > LIMITS.tasks ? [] : [...nodes.values()],
-    );
+    const { nodes, isTooLarge } = await loop.read(({ nodes, tasks }) => ({
+      nodes: [...nodes.values()],
+      isTooLarge: nodes.size > LIMITS.nodes || tasks.size > LIMITS.tasks,
+    }));
     const takers = nodes.filter(({ agentVersion }) => isAtLeast(agentVersion, PRE_PULL.since));
     const found = new Map(takers.map(({ id }) => [id, new Set<Spec>()]));
-    for (const { id } of nodes) {
+    for (const { id } of isTooLarge ? [] : nodes) {
       if (this.active.aborted) return;
       for (const { nodeId, spec } of await loop.read((state, nowMs) => replacementsAfterLoss(state, nowMs, id)))
         if (hasExactImage(spec)) found.get(nodeId)?.add(spec);
@@ -84,11 +87,13 @@ export class PrePuller {
       [...specs].sort((a, b) => priorityOf(b) - priorityOf(a) || (a.id < b.id ? -1 : 1)).slice(0, MAX_PRE_PULLED);
     this.specs = new Map([...found].map(([id, specs]) => [id, inOrder(specs)]));
     for (const id of this.told.keys()) if (!this.specs.has(id)) this.told.delete(id);
-    await Promise.all(takers.map((node) => this.tell(node)));
+    for (let from = 0; from < takers.length; from += NODES_AT_ONCE)
+      await Promise.all(takers.slice(from, from + NODES_AT_ONCE).map((node) => this.tell(node)));
   }
 
   /** A node that is away is told when it has connected again. */
   private async tell(node: Node): Promise<void> {
+    if (this.active.aborted || !this.parts.dispatcher.streamsOf(node.id)) return;
     const specs = this.specsFor(node.id);
     const ids = specs.map(({ id }) => id);
     if (sameContent(ids, this.told.get(node.id))) return;

@@ -1,10 +1,10 @@
 import { statfs } from 'node:fs/promises';
 import type { Readable } from 'node:stream';
 import { MAX_IMAGE_BYTES } from '../../../shared/model/image.ts';
+import { takeApart } from '../../../shared/model/image-archive.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { hasCode } from '../../../shared/util/fs.ts';
-import { takeApart } from '../../../shared/util/image-archive.ts';
 import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
 import { dropsImage, namedImages } from '../../core/images/uses.ts';
@@ -85,14 +85,7 @@ export class ImageStore {
 
   /** Checks these images against the folder. */
   async recheck(ids: string[]): Promise<void> {
-    if (ids.length === 0) return;
-    await this.exclusively(async () => {
-      const whole = await this.folder.whole(ids);
-      for (const id of ids) {
-        if (!whole.includes(id)) this.keptUntilMs.delete(id);
-        else if (!this.has(id)) this.keepForDeploy(this.keptUntilMs, id);
-      }
-    });
+    await this.exclusively(() => this.readFolder(ids));
   }
 
   /** The layers that `read` can leave out, from the lowest up, as Docker names them. */
@@ -141,6 +134,7 @@ export class ImageStore {
     const { loop, clock, log } = this.parts;
     await this.exclusively(async () => {
       const stored = await this.folder.ids();
+      await this.readFolder(stored.filter((id) => !this.has(id)));
       const nowMs = clock.monotonicMs();
       const unwanted = await loop.read((state) => {
         if (this.active.aborted) return undefined;
@@ -158,6 +152,14 @@ export class ImageStore {
       if (unwanted)
         await this.folder.removeUnusedLayers((layer) => this.uploads > 0 || this.layersKeptUntilMs.has(layer));
     }).catch((error: unknown) => log.warn({ err: error }, "can't delete an image that is no longer needed"));
+  }
+
+  private async readFolder(ids: string[]): Promise<void> {
+    const whole = ids.length > 0 ? await this.folder.whole(ids) : [];
+    for (const id of ids) {
+      if (!whole.includes(id)) this.keptUntilMs.delete(id);
+      else if (!this.has(id)) this.keepForDeploy(this.keptUntilMs, id);
+    }
   }
 
   private async upload(work: () => Promise<void>): Promise<void> {

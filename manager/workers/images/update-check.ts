@@ -3,6 +3,7 @@
 import type { OutdatedImage } from '../../../shared/api/stacks.ts';
 import { fullName, parseReference } from '../../../shared/model/image-reference.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
+import { byName } from '../../../shared/util/text.ts';
 import { pause } from '../../../shared/util/wait.ts';
 import { answerKey, autoUpdate, autoUpdateTargets, updatableServices } from '../../core/commands/image-updates.ts';
 import { outdatedImageOf, recordChecks } from '../../core/images/outdated.ts';
@@ -11,7 +12,6 @@ import { registryOf } from '../../core/images/uses.ts';
 import { isVersionTag, newerTags } from '../../core/images/versions.ts';
 import type { ImageCheck, Login } from '../../core/state/images.ts';
 import { groupBy } from '../../core/state/table.ts';
-import { byName } from '../../core/views/slots.ts';
 import { Connections } from '../registry/connections.ts';
 import type { RegistryOptions } from '../registry/index.ts';
 import { listTags, resolveTag } from '../registry/index.ts';
@@ -37,7 +37,7 @@ interface Parts extends Omit<WorkerContext, 'dispatcher'> {
 }
 
 /** The last time that the clock showed that minute of the day. */
-export function lastTimeAt(minute: number, nowMs: number): number {
+function lastTimeAt(minute: number, nowMs: number): number {
   const time = new Date(nowMs);
   if (time.setHours(0, minute, 0, 0) > nowMs) time.setDate(time.getDate() - 1);
   return time.getTime();

@@ -10,10 +10,11 @@ import {
   type Usage,
 } from '../../../shared/protocol/usage.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
+import { byName } from '../../../shared/util/text.ts';
 import { pause } from '../../../shared/util/wait.ts';
 import { holdsRoom } from '../../core/state/queries.ts';
 import type { Node } from '../../core/state/records.ts';
-import { byName, slotLabel } from '../../core/views/slots.ts';
+import { slotLabel } from '../../core/views/slots.ts';
 import type { TaskQuery } from '../../core/views/tasks.ts';
 import { findTasks } from '../../core/views/tasks.ts';
 import { callNode } from '../../dispatcher/call-node.ts';

@@ -5,13 +5,13 @@ import { type DiskUsage, MAX_DISK_PATHS, READ_DISKS } from '../../../shared/prot
 import { backOffMs } from '../../../shared/util/back-off.ts';
 import { diskUsage } from '../../../shared/util/disk-usage.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
+import { byName } from '../../../shared/util/text.ts';
 import { pause } from '../../../shared/util/wait.ts';
 import { addChannel, findChannel, removeChannel, takesMessages } from '../../core/notifications/channels.ts';
 import { reviewIncidents } from '../../core/notifications/incidents.ts';
 import type { Channel } from '../../core/state/notifications.ts';
 import { messageKey } from '../../core/state/notifications.ts';
 import type { Node } from '../../core/state/records.ts';
-import { byName } from '../../core/views/slots.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
 import { Connections, type Route } from '../registry/connections.ts';
 import { askOnce } from '../registry/http.ts';

@@ -18,7 +18,7 @@ import type { Pass, Staging } from './staging.ts';
 const SHORT_PASS_MS = 1500;
 const MAX_LIVE_PASSES = 3;
 
-export const REPLACES: Record<StagedMove['kind'], Replaces> = {
+const REPLACES: Record<StagedMove['kind'], Replaces> = {
   move: 'nothing',
   failover: 'old-copy',
   restore: 'anything',

@@ -9,7 +9,7 @@ import { messageOf, Refusal, Unconfirmed } from '../../../shared/util/errors.ts'
 import { pause } from '../../../shared/util/wait.ts';
 import { beginMove, type Move, movesUnderWay, moveView } from '../../core/commands/volumes/moves.ts';
 import { putStandby, relocateStandby } from '../../core/commands/volumes/standbys.ts';
-import { imageTaskOf } from '../../core/images/uses.ts';
+import { imageTaskOf } from '../../core/images/supply.ts';
 import {
   chooseStandbyNode,
   dataFor,

@@ -15,7 +15,7 @@ import { NOMAD_CGROUPS, Nomad } from './systems/nomad.ts';
 import { Swarm } from './systems/swarm.ts';
 
 /** The release that the present code is compared with, where no other system does the same job. */
-export const RELEASED = '0.6.0';
+const RELEASED = '0.6.0';
 
 const MAKERS: Record<SystemName, (lab: Lab) => Promise<System>> = {
   docker: async (lab) => new BareDocker(lab),

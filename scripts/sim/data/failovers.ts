@@ -12,7 +12,7 @@ import { ownerOf } from './files.ts';
 /** The manager rounds a copy's age to seconds, and a request takes time on its way. */
 const SLACK_MS = 1500;
 /** How soon a service runs on its standby if nothing else is wrong, and how soon after other faults have ended. */
-export const FAILOVER_WITHIN_MS = { alone: 30_000, afterFaults: 60_000 };
+const FAILOVER_WITHIN_MS = { alone: 30_000, afterFaults: 60_000 };
 const RECOVERY_MS = 15_000;
 
 /** A failover, as the manager's disk had it when it began. */

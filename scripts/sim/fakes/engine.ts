@@ -20,7 +20,7 @@ import { type Life, Spell, type Time } from './time.ts';
 /** An image's name says how it behaves. A `job` exits with 0 after a while, and a `fickle` one fails after it was up. */
 export const BAD_IMAGES = ['missing', 'broken', 'crashing', 'unhealthy', 'fickle'] as const;
 
-export const behaviourOf = (image: string): string => image.split(/[:@]/)[0] ?? '';
+const behaviourOf = (image: string): string => image.split(/[:@]/)[0] ?? '';
 export const isBad = (image: string): boolean => BAD_IMAGES.some((bad) => bad === behaviourOf(image));
 
 export interface Container {

@@ -4,7 +4,7 @@ import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { engineFolders } from '../../../agent/docker/facts.ts';
+import { engineFolders } from '../../../agent/docker/storage.ts';
 import { snapFindings } from '../../../agent/doctor/engine.ts';
 import { examineHost } from '../../../agent/doctor/host.ts';
 import { HostFiles } from '../../../agent/util/host-files.ts';

@@ -53,7 +53,8 @@ test("a manager's data goes only once it has stopped, and what lies beside it st
 });
 
 test("only Berth's own files go, and the record of anonymous volumes stays", async () => {
-  const image = `manager/images/${'a'.repeat(64)}.tar`;
+  const hex = 'a'.repeat(64);
+  const images = [`${hex}.layer`, 'json', 'tar'].map((ending) => `manager/images/${hex}.${ending}`);
   const users = ['agent/files/notes/1', 'agent/resolvers/mine.conf', 'manager/backups/one', 'manager/images/cat.png'];
   const staying = [
     ...users,
@@ -67,15 +68,16 @@ test("only Berth's own files go, and the record of anonymous volumes stays", asy
     'agent/granted-leases.json',
     'agent/tasks.json.new',
     'agent/files/0a1b2c3d4e5f/0',
+    `manager/images/${hex}.json.new`,
     'manager/local.token',
     'manager/restic-cache/a/index',
   ];
-  const files = [...staying, ...going, 'manager/state.mdb', image];
+  const files = [...staying, ...going, 'manager/state.mdb', ...images];
   const { listing } = dataDirWith(Object.fromEntries(files.map((file) => [file, ''])));
   expect(await berth('uninstall')).toMatchObject({ code: 2, stderr: expect.stringContaining('Add --force') });
   expect(listing()).toEqual(files.sort());
   expect((await berth('uninstall', '--force')).stdout).toMatch(/keeps what Berth did not make: .*cat\.png/);
-  expect(listing()).toEqual([`ASIDE/${image}`, 'ASIDE/manager/state.mdb', ...staying]);
+  expect(listing()).toEqual([...images.map((file) => `ASIDE/${file}`), 'ASIDE/manager/state.mdb', ...staying]);
   expect((await berth('uninstall')).stdout).toContain('Nothing to remove');
 });
 

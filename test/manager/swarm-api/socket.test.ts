@@ -87,9 +87,9 @@ test.each([
 ])('a manager that can not have the default path goes on without it, and logs that as %s', async (level, error) => {
   vi.mocked(listenAt).mockRejectedValueOnce(error);
   const log = { ...quiet, [level]: vi.fn() };
-  const door = new SwarmSocket(log);
-  await door.open(SWARM_SOCKET);
-  await door.close();
+  const swarmSocket = new SwarmSocket(log);
+  await swarmSocket.open(SWARM_SOCKET);
+  await swarmSocket.close();
   expect(log[level]).toHaveBeenCalledWith({}, expect.stringContaining(error.message));
 });
 

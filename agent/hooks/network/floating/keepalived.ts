@@ -58,7 +58,7 @@ function instanceText({ address, routerId, lan, peers }: Instance): string {
 `;
 }
 
-export function configText(instances: Instance[]): string {
+function configText(instances: Instance[]): string {
   return `# Written by Berth's agent, which replaces it.
 global_defs {
   router_id berth

@@ -51,7 +51,7 @@ interface Relayed {
  * The helper doesn't bind the published port, which stays free for a program on the host. The port is changed after the
  * host's firewall has seen an incoming packet, so the firewall's rule for the published port applies, as under Compose.
  */
-export function relayRules(ports: Pick<Relayed, 'published' | 'protocol' | 'port'>[]): string[] {
+function relayRules(ports: Pick<Relayed, 'published' | 'protocol' | 'port'>[]): string[] {
   const [inward, outward]: [string[], string[]] = [[], []];
   for (const protocol of ['tcp', 'udp']) {
     const own = ports.filter((each) => each.protocol === protocol);

@@ -1,14 +1,12 @@
-import { open } from 'node:fs/promises';
 import { isIP } from 'node:net';
 import { endianness } from 'node:os';
 import ipaddr from 'ipaddr.js';
 import { ifThere, textOf } from '../../../util/host-files.ts';
+import { listeningIn } from '../../../util/socket-tables.ts';
 import { isLoopback } from '../layout.ts';
 import { STUB_RESOLVERS } from '../rules/frame.ts';
 
 // Reads the host's network state from files, without running a program. /proc/net shows the agent's own namespace.
-
-const LISTENING = { tcp: '0A', udp: '07' } as const;
 
 export interface Route {
   device: string;
@@ -51,24 +49,6 @@ export function deviceNames(): string[] {
   return kernelText('net/dev').match(/[^\s:]+(?=:)/g) ?? [];
 }
 
-/** For TCP, reading stops after the listeners, which come first: a busy host has a hundred thousand other sockets. */
-async function socketRows(file: string, protocol: 'tcp' | 'udp'): Promise<string[][]> {
-  const handle = await ifThere(open(file));
-  if (!handle) return [];
-  const buffer = Buffer.allocUnsafe(4096);
-  let text = '';
-  try {
-    for (;;) {
-      const { bytesRead } = await handle.read(buffer, 0, buffer.length);
-      const chunk = buffer.toString('latin1', 0, bytesRead);
-      text += chunk;
-      if (bytesRead === 0 || (protocol === 'tcp' && /:[0-9A-F]{4} 0[1-9BC] /.test(chunk))) return rowsOf(text);
-    }
-  } finally {
-    await handle.close();
-  }
-}
-
 /**
  * A cheap value that changes when a socket is opened or closed. Listing the sockets makes the kernel walk a large
  * table.
@@ -82,12 +62,12 @@ export function socketCounts(): string {
  * it publishes, so those are included.
  */
 export async function listeningPorts(protocol: 'tcp' | 'udp'): Promise<string[]> {
-  const tables = await Promise.all(['', '6'].map((family) => socketRows(`/proc/net/${protocol}${family}`, protocol)));
-  return tables.flat().flatMap(([, local = '', , state]) => {
-    const [address = '', port = ''] = local.split(':');
-    const isListener = state === LISTENING[protocol] && !STUB_RESOLVERS.includes(addressIn(address));
-    return isListener ? [`${Number.parseInt(port, 16)}/${protocol}`] : [];
-  });
+  const tables = await Promise.all(
+    ['', '6'].map((family) => ifThere(listeningIn(`/proc/net/${protocol}${family}`, protocol))),
+  );
+  return tables
+    .flatMap((table = []) => table)
+    .flatMap(({ address, port }) => (STUB_RESOLVERS.includes(addressIn(address)) ? [] : port));
 }
 
 export function parseResolverConfig(text: string): ResolverConfig {

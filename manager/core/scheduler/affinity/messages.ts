@@ -1,4 +1,5 @@
 import { shortVolumeName } from '../../../../shared/model/storage.ts';
+import { SINCE } from '../../../../shared/protocol/gates.ts';
 import { mayStage } from '../../state/queries.ts';
 import type { State } from '../../state/state.ts';
 import { failoverHint, listInWords, namesOf, restoreHint, unpinCommand, wayBackTo } from '../../storage/messages.ts';
@@ -47,7 +48,7 @@ function waysWithoutCopy(state: State, { strength, mounted, nodes }: MountAffini
   if (kind === 'path' && strength !== 'pin')
     return `mount or copy it on ${to === 'NODE' ? 'a node that it can run on' : to}; ${unpin} lets it start without those files`;
   if (isUnnamed(mounted))
-    return `with agent 0.7.0 on ${there}, "berth volume move" takes it elsewhere; ${unpin} lets it start empty`;
+    return `with agent ${SINCE.storageFacts} on ${there}, "berth volume move" takes it elsewhere; ${unpin} lets it start empty`;
   const isPinned = [...nodes.keys()].some((id) => state.pins.anyAt(id, mounted));
   const others = nodesWith(state, mounted).filter(
     (node) => !nodes.has(node.id) && holdsData(state, node, mounted) && !state.pins.anyAt(node.id, mounted),

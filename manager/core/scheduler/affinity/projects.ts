@@ -90,7 +90,7 @@ function projectIn(state: State, stack: string, groups: Map<string, Group>): Pro
 
 const cache = new WeakMap<object, Project | undefined>();
 
-export function projectOfStack(state: State, stack: string): Project | undefined {
+function projectOfStack(state: State, stack: string): Project | undefined {
   // The grouping is the cache's key, because `groupsOf` makes a new one whenever a service changes.
   const grouping = groupsOf(state, stack);
   if (!cache.has(grouping)) cache.set(grouping, projectIn(state, stack, grouping.byService));

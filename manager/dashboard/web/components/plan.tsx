@@ -1,8 +1,10 @@
 // What an action would do, as the manager's own dry run has it.
+
 import type { VNode } from 'preact';
 import type { Plan } from '../../../../shared/api/schemas.ts';
 import { composeName, composeValue } from '../../../../shared/model/compose-names.ts';
 import { plural } from '../../../../shared/util/quantity.ts';
+import { byName } from '../../../../shared/util/text.ts';
 import { Note } from './basics.tsx';
 
 const MAX_NODES = 5;
@@ -29,7 +31,7 @@ function changeOf({ field, from, to }: Plan['services'][number]['changes'][numbe
 }
 
 export function PlanView({ plan }: { plan: Plan }): VNode {
-  const sorted = [...plan.services].sort((a, b) => a.name.localeCompare(b.name));
+  const sorted = [...plan.services].sort(byName);
   const rows = sorted.flatMap(({ name, action, changes, start, stop, pending, reason }) => {
     const steps = [...(action === 'remove' ? ['is removed'] : []), ...stepsOf(stop, start)];
     const shown = changes.filter(({ field }) => field !== 'restarts');

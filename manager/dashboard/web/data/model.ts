@@ -1,7 +1,6 @@
 import type { OverviewLine, OverviewNode, OverviewService, OverviewTask } from '../../../../shared/api/overview.ts';
 import type { StandbyView } from '../../../../shared/api/volumes.ts';
-
-const compareNames: (a: string, b: string) => number = new Intl.Collator('en', { numeric: true }).compare;
+import { compareNames } from '../../../../shared/util/text.ts';
 
 const NO_TASKS: OverviewTask[] = [];
 

@@ -120,3 +120,20 @@ test('a registry that refuses is asked ever more seldom, and holds no other imag
   await clock.advance(24 * HOUR_MS);
   expect(pulls.filter((name) => name === 'denied:1')).toHaveLength(8);
 });
+
+test('an image that the owner prunes is pulled again, and counts against the budget again', async () => {
+  const { clock, collector, images, want, held } = await node();
+  await want('a-4');
+  images.clear();
+  await clock.advance(2 * RECHECK_MS);
+  expect([held(), collector.prePulledBytes()]).toEqual([['a-4'], 4 * GB]);
+});
+
+test.each([
+  [10 * GB, ['a-1']],
+  [0, []],
+])('with a budget of %d, what is left of the image of a task that has moved away is %j', async (budget, left) => {
+  const { collector, images, want } = await node({ budget, keepMs: 0 });
+  await collector.track('a-1:1', async () => images.set('a-1:1', { Id: 'a-1:1', RepoTags: ['a-1:1'], Size: GB }));
+  expect(await want('a-1')).toEqual(left);
+});

@@ -1,11 +1,11 @@
 // What differs between Docker's two image stores. `npm run test:short` runs it on each engine.
 
 import { randomBytes, randomUUID } from 'node:crypto';
-import { writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
-import { gzipSync } from 'node:zlib';
+import { gunzipSync, gzipSync } from 'node:zlib';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { DockerClient } from '../../../../agent/docker/client.ts';
 import { hasImage, PULL_STALL_MS, Puller } from '../../../../agent/docker/images.ts';
@@ -166,8 +166,9 @@ test('of an image that shares its base with an earlier one, only the new layer t
     const { id, ...image } = (await engine.find([name])).get(name);
     await sendImage(session, engine, name, { id, ...image });
     const client = {
-      call: async () => ({ diffIds: diffIdsOf(await folder.image(id)) }),
       async open(_, path) {
+        if (path.endsWith('/layers'))
+          return Readable.from([JSON.stringify({ diffIds: diffIdsOf(await folder.image(id)) })]);
         await beforeLoad();
         const archive = await buffer(await folder.read(id, Number(/skip=(\d+)/.exec(path)?.[1] ?? 0)));
         fetchedBytes.push(archive.length);
@@ -194,5 +195,28 @@ test('of an image that shares its base with an earlier one, only the new layer t
   };
   await lab.docker('n1', 'rmi', await ship('three'));
   expect(fetchedBytes.slice(2).map((bytes) => bytes > 100_000)).toEqual([false, true]);
-  await lab.run('n2', ['docker', 'rmi', base, ...['one', 'two', 'three'].map((word) => `${REGISTRY}/store-${word}:1`)]);
+
+  // A manager of 0.6.0 shipped the base as Docker had saved it, which is not the compressed form of today's.
+  const layer = gunzipSync(
+    readdirSync(folder.path)
+      .map((name) => readFileSync(join(folder.path, name)))
+      .find(({ length }) => length > 100_000),
+  );
+  const config = JSON.stringify({
+    os: 'linux',
+    architecture: ARCH,
+    rootfs: { type: 'layers', diff_ids: [digestOf(layer)] },
+  });
+  const earlier = shippedTag(digestOf(config));
+  const manifest = JSON.stringify([{ Config: 'config.json', RepoTags: [earlier], Layers: ['layer.tar'] }]);
+  const archive = await tarOf({ 'layer.tar': layer, 'config.json': config, 'manifest.json': manifest });
+  await buffer(await lab.engine('n1').loadImage(Readable.from([archive])));
+  const fourth = await ship('four');
+  await lab.output('n1', ['sh', '-ec', `docker save ${fourth} >/dev/null; docker rmi ${fourth} ${earlier}`]);
+  await lab.run('n2', [
+    'docker',
+    'rmi',
+    base,
+    ...['one', 'two', 'three', 'four'].map((word) => `${REGISTRY}/store-${word}:1`),
+  ]);
 });

@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest';
-import { MAX_BURST_WAIT_MS, StartBurst } from '../../../../agent/hooks/network/start-burst.ts';
+import { MAX_BURST_WAIT_MS, MAX_START_MS, StartBurst } from '../../../../agent/hooks/network/start-burst.ts';
 import { FakeClock } from '../../support/fakes.ts';
 
 function burstOf(...starting) {
@@ -32,4 +32,11 @@ test('starts that hang delay work by no more than the limit, however much more c
     await clock.advance(MAX_BURST_WAIT_MS / 2);
   }
   expect(work).toHaveBeenCalledTimes(2);
+});
+
+test('starts that are held back for long make no burst', async () => {
+  const { burst, work, clock } = burstOf('a', 'b');
+  await clock.advance(MAX_START_MS);
+  burst.batch(work);
+  expect(work).toHaveBeenCalledTimes(1);
 });

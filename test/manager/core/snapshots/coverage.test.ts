@@ -30,7 +30,7 @@ test('services that share data are saved together, by the safest of their method
   expect(requestFor(allUses(world), 'own')).toEqual({ name: 'own', exclude: ['cache/'] });
 });
 
-test('a folder that is left out ties no services together, and one inside another is saved with that', () => {
+test('a folder that is left out groups no services, and one inside another is saved with that', () => {
   const world = running({
     a: app([bind('/media'), volume('a')]),
     b: app([bind('/media'), volume('b')]),

@@ -63,14 +63,14 @@ test('an anonymous token is fetched once, and does not follow a redirect to anot
     leaked.push(request.headers.authorization);
     redirect(response, `http://${registry.host}${request.url}`);
   });
-  const front = await serve(
+  const listener = await serve(
     (request, response) => {
       if (request.headers.authorization === 'Bearer t0k') return redirect(response, `http://${storage}${request.url}`);
       response.writeHead(401, { 'www-authenticate': `Bearer realm="http://${tokens}/token",service="lab"` }).end();
     },
     { tls: true },
   );
-  expect((await inspect(`${front}/library/box`)).platforms).toEqual(['linux/amd64']);
+  expect((await inspect(`${listener}/library/box`)).platforms).toEqual(['linux/amd64']);
   expect(asked).toEqual(['/token?service=lab&scope=repository:library/box:pull']);
   expect(leaked).toEqual([undefined, undefined, undefined]);
 });

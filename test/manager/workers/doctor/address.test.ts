@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { checkAddress } from '../../../manager/workers/doctor-address.ts';
+import { checkAddress } from '../../../../manager/workers/doctor/address.ts';
 
 const OWN = { node: { name: 'n1', hostname: 'nas', role: 'manager' }, isConnected: true };
 const worker = (isConnected) => ({ node: { name: 'n2', hostname: 'pi', role: 'worker' }, isConnected });

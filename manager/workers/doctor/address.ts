@@ -3,10 +3,10 @@ import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
 import { connect, isIP } from 'node:net';
 import { hostname, networkInterfaces } from 'node:os';
-import type { Diagnosis } from '../../shared/protocol/doctor.ts';
-import { type Address, formatAddress, parseAddress } from '../../shared/util/address.ts';
-import { canonicalAddress, overlaps } from '../../shared/util/ip.ts';
-import type { Node } from '../core/state/records.ts';
+import type { Diagnosis } from '../../../shared/protocol/doctor.ts';
+import { type Address, formatAddress, parseAddress } from '../../../shared/util/address.ts';
+import { canonicalAddress, overlaps } from '../../../shared/util/ip.ts';
+import type { Node } from '../../core/state/records.ts';
 
 const ANSWER_TIMEOUT_MS = 2000;
 

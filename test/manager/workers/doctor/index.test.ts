@@ -1,8 +1,8 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { partsOf } from '../api/support.ts';
-import { keepHeard } from '../api/wire.ts';
-import { NO_VOLUMES, runManager } from '../running.ts';
-import { service, stackOf, volume } from '../world.ts';
+import { partsOf } from '../../api/support.ts';
+import { keepHeard } from '../../api/wire.ts';
+import { NO_VOLUMES, runManager } from '../../running.ts';
+import { service, stackOf, volume } from '../../world.ts';
 
 test('many nodes are checked at once, with no warning of a leak in the log', async () => {
   const warnings = [];

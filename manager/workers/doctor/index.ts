@@ -1,7 +1,7 @@
 // `berth doctor`: has every node check its own host, its clock, and its paths to the other nodes.
 
 import { setMaxListeners } from 'node:events';
-import type { FloatingAddressView } from '../../shared/model/network.ts';
+import type { FloatingAddressView } from '../../../shared/model/network.ts';
 import {
   CHECK_HOST,
   CHECK_NETWORK,
@@ -11,31 +11,30 @@ import {
   PROBE_PATHS,
   PROBE_TASKS,
   READ_CLOCK,
-} from '../../shared/protocol/doctor.ts';
-import { isAtLeast } from '../../shared/protocol/gates.ts';
-import { messageOf } from '../../shared/util/errors.ts';
-import { formatDuration } from '../../shared/util/quantity.ts';
-import { someNames } from '../../shared/util/text.ts';
-import { planOf, tunnelMtu } from '../core/network/addresses.ts';
-import { floatingAddressViews } from '../core/network/floating.ts';
-import { networkViewOf } from '../core/network/links.ts';
-import { encryptionObstacleOf, whyNotJoined } from '../core/network/membership.ts';
+} from '../../../shared/protocol/doctor.ts';
+import { isAtLeast } from '../../../shared/protocol/gates.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
+import { formatDuration } from '../../../shared/util/quantity.ts';
+import { byName, someNames } from '../../../shared/util/text.ts';
+import { planOf, tunnelMtu } from '../../core/network/addresses.ts';
+import { floatingAddressViews } from '../../core/network/floating.ts';
+import { networkViewOf } from '../../core/network/links.ts';
+import { encryptionObstacleOf, whyNotJoined } from '../../core/network/membership.ts';
 import {
   canBeProbed,
   type ProbeTasks,
   probeTasksOf,
   type TaskProbe,
   taskProbesFrom,
-} from '../core/network/task-probes.ts';
-import type { Subnet } from '../core/state/network.ts';
-import type { Node, Task } from '../core/state/records.ts';
-import type { State } from '../core/state/state.ts';
-import { byName } from '../core/views/slots.ts';
-import { AFTER_STOPPED_UPGRADE } from '../core/views/upgrade.ts';
-import { callNode } from '../dispatcher/call-node.ts';
-import { type Advertised, checkAddress } from './doctor-address.ts';
-import { copyFinding, needForCopies, resticFinding } from './doctor-copies.ts';
-import type { WorkerContext } from './run.ts';
+} from '../../core/network/task-probes.ts';
+import type { Subnet } from '../../core/state/network.ts';
+import type { Node, Task } from '../../core/state/records.ts';
+import type { State } from '../../core/state/state.ts';
+import { AFTER_STOPPED_UPGRADE } from '../../core/views/upgrade.ts';
+import { callNode } from '../../dispatcher/call-node.ts';
+import type { WorkerContext } from '../run.ts';
+import { type Advertised, checkAddress } from './address.ts';
+import { copyFinding, needForCopies, resticFinding } from './copies.ts';
 
 const TIMEOUT_MS = 40_000;
 const NODES_AT_ONCE = 64;

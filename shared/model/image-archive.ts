@@ -1,5 +1,6 @@
 // Takes apart an image as `docker save` writes it. The CLI does so to send only the layers that the manager lacks, and
 // the manager to store each layer once.
+
 import { createHash } from 'node:crypto';
 import { posix } from 'node:path';
 import { Readable } from 'node:stream';
@@ -7,7 +8,8 @@ import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { constants, createGzip } from 'node:zlib';
 import type { Extract } from 'tar-stream';
-import { InputError } from './errors.ts';
+import { InputError } from '../util/errors.ts';
+import { hexOf } from './image.ts';
 
 const MAX_ENTRIES = 10_000;
 const MAX_JSON_BYTES = 4 * 1024 ** 2;
@@ -40,7 +42,7 @@ export function damaged(cause: string): InputError {
 }
 
 export function blobName(digest: string): string {
-  return BLOBS + digest.replace('sha256:', '');
+  return BLOBS + hexOf(digest);
 }
 
 /** Undefined for Docker's older names, which say nothing of the content. */

@@ -1,15 +1,15 @@
 // The doctor's checks of the programs that copy data. A program is checked only where something needs it.
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import type { Finding } from '../../shared/protocol/doctor.ts';
-import { isAtLeast } from '../../shared/protocol/gates.ts';
-import { MEASURE } from '../../shared/protocol/staging.ts';
-import { someNames } from '../../shared/util/text.ts';
-import { usesOf } from '../core/snapshots/coverage.ts';
-import type { Node, Service } from '../core/state/records.ts';
-import type { State } from '../core/state/state.ts';
-import { callNode } from '../dispatcher/call-node.ts';
-import type { WorkerContext } from './run.ts';
+import type { Finding } from '../../../shared/protocol/doctor.ts';
+import { isAtLeast } from '../../../shared/protocol/gates.ts';
+import { MEASURE } from '../../../shared/protocol/staging.ts';
+import { someNames } from '../../../shared/util/text.ts';
+import { usesOf } from '../../core/snapshots/coverage.ts';
+import type { Node, Service } from '../../core/state/records.ts';
+import type { State } from '../../core/state/state.ts';
+import { callNode } from '../../dispatcher/call-node.ts';
+import type { WorkerContext } from '../run.ts';
 
 /** What needs a node to copy data in passes, if anything does. Any node may be chosen for a standby that has none. */
 export function needForCopies(state: State, { id }: Node): string | undefined {
