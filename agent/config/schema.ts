@@ -75,6 +75,8 @@ export const Bytes = text(255).transform((written, context) => {
   return z.NEVER;
 });
 
+const Budget = z.preprocess((value) => (/^(off|false|no)$/i.test(String(value)) ? '0' : value), Bytes);
+
 const KeepMs = text(255)
   .regex(/^(forever|0|(\d+(ms|[smhd]))+)$/, 'expected a duration such as 12h or 7d, or "forever"')
   .transform((written) => (written === 'forever' ? Number.MAX_SAFE_INTEGER : parseDurationMs(written)));
@@ -125,7 +127,7 @@ export const AgentConfig = section({
   host_volumes: optional(mapping(Name, section({ path: Path, read_only: optional(Flag) }))),
   generic_resources: optional(mapping(Name, CountOrIds)),
   devices: optional(Devices),
-  images: optional(section({ keep_unused: optional(KeepMs), pre_pull: optional(Bytes) })),
+  images: optional(section({ keep_unused: optional(KeepMs), pre_pull: optional(Budget) })),
   reserved: optional(section({ memory: optional(Bytes), cpus: optional(Cpus) })),
   csi: optional(mapping(Name, CsiPlugin)),
   cni: optional(section({ config_dirs: optional(list(Path)), bin_dirs: optional(list(Path)) })),

@@ -37,8 +37,10 @@ export interface ImageOutline {
 /** Takes a layer, and gives its digest. `named` is the digest that the entry's name claims, if it claims one. */
 export type LayerSink = (bytes: AsyncIterable<Buffer>, named: string | undefined) => Promise<string>;
 
-export function damaged(cause: string): InputError {
-  return new InputError(`that is not a whole image as "docker save" writes it: ${cause}`);
+export class DamagedImage extends InputError {
+  constructor(cause: string) {
+    super(`that is not a whole image as "docker save" writes it: ${cause}`);
+  }
 }
 
 export function blobName(digest: string): string {
@@ -96,7 +98,7 @@ async function readEntries(entries: Extract, sink: LayerSink): Promise<ImageOutl
   let [count, heldBytes] = [0, 0];
   for await (const entry of entries) {
     const { name, type, size = 0, linkname } = entry.header;
-    if (++count > MAX_ENTRIES) throw damaged(`it has more than ${MAX_ENTRIES} entries`);
+    if (++count > MAX_ENTRIES) throw new DamagedImage(`it has more than ${MAX_ENTRIES} entries`);
     const isContent = CONTENT.test(name);
     if (isContent && type === 'symlink')
       outline.links.set(name, posix.join(posix.dirname(name), linkname?.slice(0, 200) ?? ''));
@@ -105,7 +107,7 @@ async function readEntries(entries: Extract, sink: LayerSink): Promise<ImageOutl
       const small = size <= MAX_JSON_BYTES ? await buffer(bytes) : undefined;
       if (small && isJson(small)) {
         heldBytes += size;
-        if (heldBytes > MAX_HELD_BYTES) throw damaged('it has too many JSON files');
+        if (heldBytes > MAX_HELD_BYTES) throw new DamagedImage('it has too many JSON files');
         outline.texts.set(name, small);
       } else if (isContent)
         outline.layers.set(name, await sink(small ? Readable.from([small]) : bytes, digestInName(name)));
@@ -130,17 +132,16 @@ export async function takeApart(source: AsyncIterable<Buffer>, sink: LayerSink):
       fail(error);
     }
   }
-  extract.once('error', () => fail(damaged('it is cut short, or is no tar archive')));
+  extract.once('error', () => fail(new DamagedImage('it is cut short, or is no tar archive')));
   // The sink's own failure comes first, so that a full disk isn't taken for a damaged archive.
   const guardedSink: LayerSink = (bytes, named) =>
     sink(bytes, named).catch((error: unknown) => {
       if (!extract.destroyed) cause ??= error;
       throw error;
     });
-  const reading = readEntries(extract, guardedSink).catch((error: unknown) => {
-    if (error instanceof InputError) cause ??= error;
-    return error instanceof InputError ? fail(error) : fail(damaged('it is cut short, or is no tar archive'));
-  });
+  const reading = readEntries(extract, guardedSink).catch((error: unknown) =>
+    fail(error instanceof InputError ? error : new DamagedImage('it is cut short, or is no tar archive')),
+  );
   const [outline] = await Promise.all([reading, pipeline(guarded, extract).catch(fail)]);
   if (cause || !outline) throw cause;
   return outline;

@@ -213,3 +213,16 @@ test('the node that would take services over pre-pulls their images, and then ne
   expect(cluster.agents[other].log).not.toMatch(/pulling \S*img-ahead/);
   await cluster.berth('rm', 'ahead');
 });
+
+test("a volume's move fetches the service's image before it stops the service", async () => {
+  const image = 'img-moving';
+  await importBusybox(lab.engine('n3'), image, image);
+  const services = { db: { image, command: idle(), volumes: ['data:/data'] } };
+  const env = { DOCKER_HOST: `unix://${lab.socket('n3')}` };
+  expect(await cluster.tryDeploy('moving', { services, volumes: { data: {} } }, { env })).toMatchObject({ code: 0 });
+  const to = (await running('moving_db')).node === 'n1' ? 'n2' : 'n1';
+  await cluster.berth('volume', 'move', 'moving_data', to);
+  await untilPasses(async () => expect((await running('moving_db')).node).toBe(to));
+  expect(cluster.agents[to].log).not.toMatch(/pulling img-moving/);
+  await cluster.berth('rm', 'moving');
+});

@@ -142,7 +142,7 @@ test("an image that only a node has is kept by the manager, and the node's tag m
   await deploy('never', db('n1'));
   const { containerId } = await taskOf('never_db');
   const stored = () => readdirSync(join(cluster.manager.dataDir, 'manager', 'images'));
-  await untilPasses(() => expect(stored()).toContain(`${Id.slice(7)}.tar`));
+  await untilPasses(() => expect(stored()).toContain(`${Id.slice(7)}.json`));
   expect(await deploy('never', db('n1'))).toContain('Unchanged: never_db');
   expect((await taskOf('never_db')).containerId).toBe(containerId);
   await deploy('never', db('n2'));

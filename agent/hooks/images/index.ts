@@ -15,11 +15,12 @@ export async function openImages(context: HostContext): Promise<TaskHook> {
   const collector = await ImageCollector.open(context, () => context.config().images?.keep_unused ?? DEFAULT_KEEP_MS);
   const fetcher = new ImageFetcher(context, collector);
   let ofTasks: string[] | undefined;
-  /** The images of the services that this node is the standby of. */
+  /** The images of the services that this node is the standby of, or that are moving to it. */
   const ofStandbys = new Map<string, string[]>();
   const noteNeeded = (): void => ofTasks && collector.setNeeded([...ofTasks, ...[...ofStandbys.values()].flat()]);
   const keepImages = handle(KEEP_IMAGES, async ({ key, tasks }, signal) => {
-    ofStandbys.set(key, tasks.flatMap(namesOf));
+    if (tasks.length > 0) ofStandbys.set(key, tasks.flatMap(namesOf));
+    else ofStandbys.delete(key);
     noteNeeded();
     const engine = context.session();
     if (!engine) throw new Error("the Docker engine can't be reached");

@@ -18,6 +18,8 @@ const LEAST_FREE = { toPull: 0.2, toKeep: 0.1 };
 const PULL_OVERHEAD = 2;
 const WATCH_EVERY_MS = 1000;
 export const RECHECK_MS = 300_000;
+/** As often as the config file is read. */
+const BUDGET_EVERY_MS = 10_000;
 /** Each try may count against a registry's quota, so they are far apart. */
 const RETRY_MS = { first: 2 * RECHECK_MS, most: 24 * 3_600_000 };
 
@@ -70,7 +72,7 @@ export class PrePulls {
     for (const key of this.failed.keys()) if (!byKey.has(key)) this.failed.delete(key);
     if (this.current && !byKey.has(this.current.key)) this.current.abort.abort();
     this.keepWanted();
-    this.cancelRecheck ??= every(this.parts.context.clock, RECHECK_MS, () => this.workSoon());
+    this.cancelRecheck ??= this.watch();
     this.workSoon();
   }
 
@@ -84,6 +86,24 @@ export class PrePulls {
 
   private get budgetBytes(): number {
     return this.parts.context.config().images?.pre_pull ?? DEFAULT_BUDGET_BYTES;
+  }
+
+  /** Finds images that were pruned and a disk that has filled. A new budget gives the images that failed a new try. */
+  private watch(): Cancel {
+    const { clock } = this.parts.context;
+    let { budgetBytes } = this;
+    const cancels = [
+      every(clock, RECHECK_MS, () => this.workSoon()),
+      every(clock, BUDGET_EVERY_MS, () => {
+        if (budgetBytes === this.budgetBytes) return;
+        budgetBytes = this.budgetBytes;
+        this.failed.clear();
+        this.workSoon();
+      }),
+    ];
+    return () => {
+      for (const cancel of cancels) cancel();
+    };
   }
 
   /** A wanted image is kept past `keep_unused`, even if the node has it from a task that has left. */
@@ -130,7 +150,7 @@ export class PrePulls {
   private async pullIfRoom(task: Assignment, measure: () => Promise<Disk | undefined>): Promise<void> {
     const { context, collector, fetcher } = this.parts;
     const { clock, log } = context;
-    const [key, { image }] = [imageKeyOf(task), task.container];
+    const [key, about] = [imageKeyOf(task), { service: task.service, image: task.container.image }];
     const { freeBytes = 0, totalBytes = 0 } = (await measure()) ?? {};
     const leftInBudget = this.budgetBytes - collector.prePulledBytes('wanted');
     const roomBytes = Math.min(leftInBudget, (freeBytes - totalBytes * LEAST_FREE.toPull) / PULL_OVERHEAD);
@@ -148,13 +168,13 @@ export class PrePulls {
       isTooLarge = collector.prePulledBytes('wanted') > this.budgetBytes;
       await collector.removePrePulled(this.budgetBytes);
       if (isTooLarge) throw new Error('it is too large');
-      log.info({ image }, 'pre-pulled the image of a service that may move to this node');
+      log.info(about, 'pre-pulled the image of a service that may move to this node');
     } catch (error) {
       if (abort.signal.aborted && !isTooLarge) return;
       const cause = isTooLarge
         ? `it takes more than the ${formatBytes(roomBytes)} that are left for that`
         : messageOf(error);
-      log.info({ image }, `can't pre-pull an image: ${cause}`);
+      log.warn(about, `can't pre-pull an image: ${cause}`);
       const retryAtMs = clock.monotonicMs() + backOffMs(last.count, RETRY_MS.first, RETRY_MS.most);
       this.failed.set(key, { count: last.count + 1, retryAtMs, roomBytes: isTooLarge ? roomBytes * 1.25 : 0 });
     } finally {

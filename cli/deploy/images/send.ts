@@ -9,7 +9,7 @@ import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import type { ManagerApi } from '../../../shared/client/api.ts';
 import { MAX_IMAGE_BYTES } from '../../../shared/model/image.ts';
-import { compressed, Digester, packOutline, takeApart } from '../../../shared/model/image-archive.ts';
+import { compressed, DamagedImage, Digester, packOutline, takeApart } from '../../../shared/model/image-archive.ts';
 import { InputError, messageOf } from '../../../shared/util/errors.ts';
 import { formatBytes, plural } from '../../../shared/util/quantity.ts';
 import type { Session } from '../../context.ts';
@@ -79,6 +79,8 @@ export async function sendImage(
   try {
     const saved = save.stdout.iterator({ destroyOnReturn: false });
     const outline = await takeApart(saved, (layer, named) => sender.send(layer, named));
+    const [, [code]] = await closed;
+    if (code !== 0) throw new DamagedImage('Docker did not write all of it');
     await api.upload('PUT /v1/images/:id', { params, body: await packOutline(outline) });
     const layers = plural(outline.layers.size, 'layer');
     output.print([`Sent ${sender.sentLayers} of ${layers}, in ${formatBytes(sender.sentBytes)}`]);
@@ -86,8 +88,9 @@ export async function sendImage(
     save.kill();
     save.stdout.destroy();
     const [complaint, [code]] = await closed;
-    const cause = code === 1 && complaint.trim() ? complaint.trim() : messageOf(error);
+    // After any other failure, `docker save` complains only that it was cut off.
+    const isDockers = error instanceof DamagedImage && code === 1 && complaint.trim();
+    const cause = isDockers ? complaint.trim() : messageOf(error);
     throw new Error(`can't send ${name} to the manager, and nothing was deployed: ${cause}`);
   }
-  await closed;
 }

@@ -13,10 +13,13 @@ function loginOf(state: State, spec: Spec): Login | undefined {
   return logins.size > 0 ? logins.get(registryOf(spec) ?? '') : undefined;
 }
 
-/** The specs of the node's tasks, and of the services that it is the standby of. */
+/** The specs of the node's tasks, and of the services that it is the standby of or that are moving to it. */
 export function specsOn(state: State, node: Node): Spec[] {
   const standbys = [...state.volumes.tables.standby.values()].filter(({ nodeId }) => nodeId === node.id);
-  const services = standbys.flatMap((standby) => standby.services.flatMap((name) => state.services.get(name) ?? []));
+  const moves = [...state.volumes.tables.volumeMove.values()].filter(({ toNodeId }) => toNodeId === node.id);
+  const services = [...standbys, ...moves].flatMap((each) =>
+    each.services.flatMap((name) => state.services.get(name) ?? []),
+  );
   const tasks = [...state.tasksByNode.of(node.id).values()].filter(isWanted);
   return [...new Set([...tasks, ...services].map(({ spec }) => spec))];
 }

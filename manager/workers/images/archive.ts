@@ -6,7 +6,13 @@ import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { z } from 'zod';
 import { Digest, shippedTag } from '../../../shared/model/image.ts';
-import { blobName, damaged, digestInName, type ImageOutline, MANIFEST } from '../../../shared/model/image-archive.ts';
+import {
+  blobName,
+  DamagedImage,
+  digestInName,
+  type ImageOutline,
+  MANIFEST,
+} from '../../../shared/model/image-archive.ts';
 
 const OCI = 'application/vnd.oci.image';
 const READ_BYTES = 1024 ** 2;
@@ -31,7 +37,7 @@ function parse<T>(schema: z.ZodType<T>, text: Buffer | undefined, what: string):
   try {
     return schema.parse(JSON.parse(String(text)));
   } catch {
-    throw damaged(`its ${what} is missing or can't be read`);
+    throw new DamagedImage(`its ${what} is missing or can't be read`);
   }
 }
 
@@ -63,12 +69,13 @@ export function checkImage(id: string, outline: ImageOutline, isStored: (layer: 
   const diffIds = diffIdsOf({ config });
   // An engine with containerd's store names an image after its manifest, and keeps layers compressed.
   const under = digestsUnder(id, outline);
-  if (!under.has(digestOf(text))) throw damaged('it is another image than its id says');
+  if (!under.has(digestOf(text))) throw new DamagedImage('it is another image than its id says');
   const names = (Layers ?? []).map((name) => links.get(name) ?? name);
   const layers = names.map((name) => sent.get(name) ?? digestInName(name) ?? '');
   const isWhole = (layer: string, index: number): boolean =>
     isStored(layer) && (layer === diffIds[index] || under.has(layer));
-  if (layers.length !== diffIds.length || !layers.every(isWhole)) throw damaged('a layer is missing or has changed');
+  if (layers.length !== diffIds.length || !layers.every(isWhole))
+    throw new DamagedImage('a layer is missing or has changed');
   return { config, layers };
 }
 

@@ -101,7 +101,8 @@ export class ImageStore {
     } catch (error) {
       if (!hasCode(error, 'ENOENT')) throw error;
       this.keptUntilMs.delete(id);
-      throw new Refusal('not-found', 'it no longer has it; deploy again from a machine that has the image');
+      const wayOut = 'deploy again from a machine that has the image, or with --pull to take a new build';
+      throw new Refusal('not-found', `it no longer has it; ${wayOut}`);
     }
   }
 

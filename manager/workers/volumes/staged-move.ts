@@ -2,9 +2,11 @@
 
 import type { MoveView } from '../../../shared/api/volumes.ts';
 import { CHECK_COPY, PLACE_STAGED, type Replaces } from '../../../shared/protocol/staging.ts';
+import { KEEP_IMAGES } from '../../../shared/protocol/standby.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { advanceMove, finishMove, type Move } from '../../core/commands/volumes/moves.ts';
 import { putStandby } from '../../core/commands/volumes/standbys.ts';
+import { imageTaskOf } from '../../core/images/supply.ts';
 import type { Node } from '../../core/state/records.ts';
 import type { StagedMove } from '../../core/state/volumes.ts';
 import { dataSetOf } from '../../core/storage/data-sets.ts';
@@ -59,6 +61,22 @@ export async function checkCopy(
   throw new Hopeless(problem);
 }
 
+/**
+ * Has a move's target fetch these services' images, and keep them until the next call. An image that can't be fetched
+ * now is left to the task, whose reason then says why.
+ */
+async function keepImages(
+  { loop, staging }: Parts,
+  to: Node,
+  { id, services }: Pick<Move, 'id' | 'services'>,
+  signal: AbortSignal,
+): Promise<void> {
+  const tasks = await loop.read((state) =>
+    services.flatMap((name) => state.services.get(name) ?? []).map(({ spec }) => imageTaskOf(spec)),
+  );
+  await staging.ask(to, KEEP_IMAGES, { key: id, tasks }, signal).catch(() => undefined);
+}
+
 export async function carryOutStaged(
   parts: Parts,
   { move, progress, signal, whenReady }: StagedAttempt,
@@ -82,6 +100,8 @@ export async function carryOutStaged(
 
   if (staged.step === 'copying') {
     await pass('copying', { reads: 'running' });
+    // The services still run, so no download adds to their downtime.
+    if (kind === 'move') await keepImages(parts, (await whenReady()).to, move, signal);
     // Both nodes read every file and compare checksums. A failover's first pass has just done so.
     let tookMs = await pass('verifying', { reads: 'running', comparesAll: kind === 'move' });
     for (let count = 0; count < MAX_LIVE_PASSES && tookMs > SHORT_PASS_MS; count++)
@@ -112,4 +132,5 @@ export async function carryOutStaged(
   await loop.submit((tx) =>
     finishMove(tx, id, { copiedBytes: progress.copiedBytes, warnings: progress.warnings, kept }),
   );
+  if (kind === 'move') void keepImages(parts, to, { id, services: [] }, parts.stopping);
 }

@@ -2,6 +2,7 @@
 // until its next check, and proxies drop it meanwhile.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
+import { existsSync } from 'node:fs';
 import { mkdir, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -30,7 +31,8 @@ export interface Process {
 
 /** The file that freezes a container. Its first process may have moved to a cgroup below the container's own. */
 async function freezerOf({ containerId, pid }: Process): Promise<string | undefined> {
-  const lines = ((await readFile(`/proc/${pid}/cgroup`, 'utf8').catch(() => undefined)) ?? '').split('\n');
+  const all = await readFile(`/proc/${pid}/cgroup`, 'utf8').catch(() => '');
+  const lines = all.split('\n').filter((line) => line.includes(containerId));
   const v1 = lines.find((line) => /^\d+:([^:]*,)?freezer[,:]/.test(line));
   const line = v1 ?? lines.find((each) => each.startsWith('0::'));
   const [path] = new RegExp(`/.*?${containerId}[^/]*`).exec(line ?? '') ?? [];
@@ -76,7 +78,13 @@ export async function whileFrozen(
   const files: string[] = [];
   for (const each of processes) {
     const file = await freezerOf(each);
-    if (!file) throw new Error(`the cgroup of the container ${each.containerId.slice(0, 12)} was not found`);
+    // A file that is missing would later pass for a cgroup that has gone, and so for a frozen one.
+    if (!file || !existsSync(file)) {
+      const need = "the agent must see the host's processes and /sys/fs/cgroup";
+      throw new Error(
+        `the container ${each.containerId.slice(0, 12)} can't be paused, since its cgroup was not found; ${need}`,
+      );
+    }
     files.push(file);
   }
   await mkdir(dirname(FROZEN_FILE), { recursive: true });

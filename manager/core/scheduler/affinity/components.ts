@@ -17,7 +17,7 @@ export interface Component extends SlotSet {
   pending: Task[];
   /** The node that the component runs on. Undefined if that node is drained or lost. */
   node: Node | undefined;
-  /** The node that the component runs on, or last ran on. */
+  /** The node that the component runs on, or last ran on or was sent to. */
   lastNodeId: string | undefined;
   rules: Affinity[];
   /** Scores by node id. A node with a higher score is tried earlier. */
@@ -67,7 +67,8 @@ export function readComponent(state: State, definition: ComponentDefinition): Co
     pending: newest.filter(({ nodeId }) => nodeId === undefined),
     node: state.nodes.get(settled?.nodeId),
     lastNodeId: (
-      settled ?? memberSlots.flatMap(({ tasks }) => tasks.findLast(hadContainer) ?? tasks.findLast(holdsRoom) ?? [])[0]
+      settled ??
+      memberSlots.flatMap(({ tasks }) => tasks.findLast((task) => hadContainer(task) || holdsRoom(task)) ?? [])[0]
     )?.nodeId,
     rules: [
       ...data.flatMap(({ rules }) => rules),

@@ -137,3 +137,11 @@ test.each([
   await collector.track('a-1:1', async () => images.set('a-1:1', { Id: 'a-1:1', RepoTags: ['a-1:1'], Size: GB }));
   expect(await want('a-1')).toEqual(left);
 });
+
+test('a larger budget brings an image that did not fit', async () => {
+  const { clock, host, want, held } = await node({ budget: 2 * GB });
+  expect(await want('a-3')).toEqual([]);
+  host.budget = 4 * GB;
+  await clock.advance(15_000);
+  expect(held()).toEqual(['a-3']);
+});

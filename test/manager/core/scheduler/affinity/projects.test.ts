@@ -91,6 +91,26 @@ describe('a project', () => {
     expect(world.live(5000).spread()).toEqual({ [to]: 2 });
   });
 
+  test('waits for the new node of its data, if that is lost too before the rest has started there', () => {
+    const world = started({ web: service(), db: service({ mounts: [volume('data')] }) });
+    const from = world.home();
+    const to = ['n1', 'n2', 'n3'].find((node) => node !== from);
+    const proposal = proposeMove(
+      world.inventory(from, { volumes: ['data'] }).inventory(to, {}).state,
+      world.nowMs,
+      'data',
+      { to },
+    );
+    world.run((tx) => beginMove(tx, { ...proposal, id: 'move', actor: 'ann' }));
+    world
+      .live(2000)
+      .silence(from)
+      .run((tx) => finishMove(tx, 'move', { copiedBytes: 1, warnings: [] }));
+    world.down(from).down(to).live(5000);
+    expect(world.ps().filter(({ node }) => node && node !== from && node !== to)).toEqual([]);
+    expect(world.hello(to).hello(from).live(10_000).spread()).toEqual({ [to]: 2 });
+  });
+
   test('goes to the node that suits all, and is taken there by a service that is added', () => {
     expect(started({ ...plain(3), ml: service(GPU) }, withGpuOnN3()).spread()).toEqual({ n3: 4 });
     const world = started(plain(3), withGpuOnN3().change('n3', { availability: 'pause' }));
