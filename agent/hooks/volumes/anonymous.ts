@@ -7,7 +7,7 @@ import type { Assignment } from '../../../shared/model/task.ts';
 import type { LeftVolume } from '../../../shared/protocol/volumes.ts';
 import type { ContainerView } from '../../docker/engine.ts';
 import { imageOf } from '../../docker/image.ts';
-import { identityOf, ownerFilter } from '../../docker/labels.ts';
+import { identityOf } from '../../docker/labels.ts';
 import { PersistentMap } from '../../util/persistent-map.ts';
 import type { HostContext } from '../context.ts';
 import { originOf, usersOfVolume, withoutRun } from './containers.ts';
@@ -153,8 +153,7 @@ export class AnonymousVolumes {
       if (container.status === 'created' && !hasNone) await this.note(container, task);
       return task;
     }
-    const { docker, owner } = this.context;
-    const { mounts = [], settings } = task.container;
+    const { mounts = [] } = task.container;
     const taken = new Set(mounts.map(({ target }) => normalTarget(target)));
     const ofImage = (await this.imageVolumes(task)).filter((target) => !taken.has(target));
     const isAnonymousMount = (mount: Mount): boolean =>
@@ -163,11 +162,8 @@ export class AnonymousVolumes {
       this.withoutVolumes.add(task.id);
       return task;
     }
-    const name = [
-      `${task.service}.${withoutRun(task.slot)}`,
-      ...(settings?.containerName ? [settings.containerName] : []),
-    ];
-    for (const info of await docker().listContainers({ label: ownerFilter(owner), name })) await this.noteIfNew(info);
+    // Every container counts: an agent that has just started has yet to record those of Compose or an earlier node.
+    await this.noteAll();
     const inherit = async (mount: Mount): Promise<Mount | undefined> => {
       if (mount.type !== 'volume' || mount.source) return undefined;
       const source = await this.inherited(task, normalTarget(mount.target));

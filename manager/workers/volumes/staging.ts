@@ -60,11 +60,17 @@ export class Staging {
   constructor(parts: WorkerContext) {
     this.parts = parts;
     const { loop, dispatcher, state } = parts;
-    // A node can have been left with an area only if the cluster has pinned data, or has moved some.
+    // A node can have been left with an area only if the cluster has pinned data, has moved some, or has forgotten that
+    // in a restore.
     const mayHaveAreas = (): boolean => state.pins.tables.pin.size + state.volumes.tables.endedMove.size > 0;
-    dispatcher.onConnect((nodeId) => mayHaveAreas() && void this.sweep(nodeId));
+    let isRestored = state.cluster.restored !== undefined;
+    dispatcher.onConnect((nodeId) => (isRestored || mayHaveAreas()) && void this.sweep(nodeId));
     runWorker(parts, (signal) => {
       this.active = signal;
+      signal.addEventListener('abort', () => {
+        isRestored = true;
+      });
+      if (isRestored) for (const nodeId of state.nodes.keys()) void this.sweep(nodeId);
       signal.addEventListener(
         'abort',
         loop.listen((changes) => this.noteChanges(changes)),

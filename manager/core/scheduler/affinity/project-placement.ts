@@ -1,6 +1,6 @@
 import { isAnswering } from '../../state/queries.ts';
 import type { Node } from '../../state/records.ts';
-import type { State } from '../../state/state.ts';
+import { relocationKey, type State } from '../../state/state.ts';
 import { ENOUGH_NODES } from '../eligibility.ts';
 import type { Affinity } from '../filter.ts';
 import { type Reservation, reservationsOf } from '../filters/resources.ts';
@@ -234,19 +234,22 @@ export class ProjectPlacement {
   }
 
   /**
-   * While one component waits for the unavailable node that has its data, the components that ran with it wait too.
-   * Returns the components that don't wait.
+   * While one component waits for the unavailable node that has its data, the components that ran with it wait too. So
+   * do those that were about to follow it there, unless they still run. Returns the components that don't wait.
    */
   private holdForData(origin: string | undefined, components: Component[]): Component[] {
     const { state } = this;
+    const leaving = [...state.relocatedTasks.of(relocationKey(this.project.stack, origin)).values()];
+    const goingTo = leaving.flatMap(({ nodeId, upAtMs }) => (upAtMs === undefined ? [nodeId] : []));
     for (const holder of this.components) {
       const bound = boundNodesOf(holder) ?? [];
-      const nodeId = origin === undefined ? bound[0] : bound.find((id) => id === origin);
+      const nodeId = origin === undefined ? bound[0] : bound.find((id) => id === origin || goingTo.includes(id));
       if (nodeId === undefined || bound.some((id) => takesNewTasks(state, state.nodes.get(id)))) continue;
       const node = state.nodes.get(nodeId);
       const cause = holder.rules.find(({ nodeIds }) => nodeIds?.has(nodeId))?.reason;
       const rule = onlyOn(nodeId, `it stays with the rest of ${this.project.stack}, and ${cause}`, SET_FREE);
       const waits = (each: Component): boolean =>
+        (origin === undefined || origin === nodeId || !each.node) &&
         (boundNodesOf(each)?.includes(nodeId) ?? true) &&
         each.memberSlots.every(
           ({ service }) =>

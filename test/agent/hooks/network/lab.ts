@@ -36,7 +36,21 @@ export async function begin(place, command, argument) {
 
 /** Records, as text, what passes on a host's cable. `until` waits for a condition on that text, and gives it. */
 export async function capture(host, filter) {
-  const command = ['tcpdump', '-i', host, '-nlqA', '--immediate-mode', '-Z', 'root', `ip and ${filter}`];
+  // With the default buffer, which holds eight packets of the default length, a busy machine loses most of a burst.
+  const command = [
+    'tcpdump',
+    '-i',
+    host,
+    '-nlqA',
+    '-s',
+    '2000',
+    '-B',
+    '16384',
+    '--immediate-mode',
+    '-Z',
+    'root',
+    `ip and ${filter}`,
+  ];
   const child = lab.spawn(HUB, command, { stdio: ['ignore', 'pipe', 'pipe'] });
   started.add(child);
   let [text, errors] = ['', ''];

@@ -1,0 +1,49 @@
+// Written scenarios for trouble that takes several faults at the right moments. The seed decides only the delays.
+import { expect, test } from 'vitest';
+import { run } from '../../../scripts/sim/run.ts';
+
+const project = (place, more = {}) => ({
+  stack: 'a',
+  place,
+  data: 'data',
+  revision: 0,
+  replicas: 1,
+  together: true,
+  ...more,
+});
+
+async function violationOf(seed, hosts, operations) {
+  const host = (name) => ({ name, labels: {}, isOld: false, memoryGib: 8, gpus: 0 });
+  return (await run({ family: 'data', seed, hasFstab: true, hosts: hosts.map(host), operations })).violation;
+}
+
+test('a host that joins again under a new name starts no slot without the anonymous volume of its earlier container', async () => {
+  const operations = [
+    { type: 'up', project: project('anonymous'), isForced: true, afterMs: 1500 },
+    { type: 'backup', afterMs: 1921 },
+    { type: 'copy-store-back', forMs: 500, afterMs: 3828 },
+    { type: 'wipe-agent', host: 'n2', rejoin: 'new-name', forMs: 13_581, afterMs: 119 },
+  ];
+  expect(await violationOf(700, ['n2'], operations)).toBeUndefined();
+});
+
+test('the staging area of a move that a restore has forgotten is removed', async () => {
+  const operations = [
+    { type: 'compose-up', host: 'n2', project: project('volume'), forMs: 13_418, afterMs: 1000 },
+    { type: 'backup', afterMs: 31_089 },
+    { type: 'move', stack: 'a', index: 2, to: 0, afterMs: 2565 },
+    { type: 'restore', forMs: 500, afterMs: 2428 },
+  ];
+  expect(await violationOf(759, ['n1', 'n2'], operations)).toBeUndefined();
+});
+
+test('a project ends on one node if its old one is drained while the node that its data has gone to is away', async () => {
+  const operations = [
+    { type: 'up', project: project('anonymous', { standby: { everyMs: 4000, failover: 'auto' } }), afterMs: 1500 },
+    { type: 'failover', stack: 'a', isForced: true, afterMs: 10_720 },
+    { type: 'power-cut', host: 'n2', forMs: 43_937, afterMs: 3416 },
+    { type: 'availability', host: 'n3', availability: 'drain', afterMs: 6959 },
+    { type: 'availability', host: 'n3', availability: 'active', afterMs: 3893 },
+  ];
+  expect(await violationOf(808, ['n2', 'n3'], operations)).toBeUndefined();
+});
