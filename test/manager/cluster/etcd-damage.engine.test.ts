@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { cpSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
@@ -68,7 +69,8 @@ test('an etcd that is put back to a snapshot stops nothing newer until that is c
   const agent = await first.connect(node);
   const [data, snapshot] = [join(server.dir, 'e0'), join(tempDir(), 'snapshot')];
   server.children[0].kill('SIGSTOP');
-  cpSync(data, snapshot, { recursive: true });
+  // etcd's logs are 128 MB of mostly holes. Copying those could outlast the leader's lease.
+  execFileSync('cp', ['-a', '--sparse=always', data, snapshot]);
   server.children[0].kill('SIGCONT');
   await deploy(admin, 'newer');
   await agent.next(({ tasks }) => tasks?.some(({ stack }) => stack === 'newer'));
