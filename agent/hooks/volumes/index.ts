@@ -23,7 +23,7 @@ import { takeInventory } from './inventory.ts';
 import { SeenData } from './seen-data.ts';
 import { type Files, hostFiles } from './staging/files.ts';
 import { Staging } from './staging/index.ts';
-import { describeStandbyCopy, standbyCopies } from './staging/standby-copies.ts';
+import { describeStandbyCopy, type StandbyCopy, standbyCopies } from './staging/standby-copies.ts';
 
 /** A Compose project's containers come up in a burst, and one listing after this delay covers them all. */
 const FOREIGN_SETTLE_MS = 500;
@@ -149,7 +149,8 @@ export async function openVolumes(
       await staging.discard([], []).catch(warn);
       await copies.discardAll().catch(warn);
       await copies.helpers.sweep().catch(warn);
-      for (const copy of (await standbyCopies(docker(), context.owner).catch(warn)) ?? [])
+      const listCopies = async (): Promise<StandbyCopy[]> => standbyCopies(docker(), owner);
+      for (const copy of (await listCopies().catch(warn)) ?? [])
         log.warn({ standbyCopy: copy.volume }, describeStandbyCopy(copy));
     },
     handlers: [

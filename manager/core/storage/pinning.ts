@@ -7,6 +7,7 @@ import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
 import type { Inventory } from '../state/volumes.ts';
+import { setAsideKey } from '../state/volumes.ts';
 import {
   anonymousPinsOf,
   dataOf,
@@ -256,6 +257,12 @@ export function pinLastCopies(state: State, node: Node): void {
   }
 }
 
+/** Whether a node's copy lacks the mark of the move that brought the volume to the pin's node. */
+function predatesLastMove({ volumes }: State, { id }: Node, { nodeId, name: volume }: Pin): boolean {
+  const [last, own] = [nodeId, id].map((each) => volumes.tables.volumeMark.get(setAsideKey({ nodeId: each, volume })));
+  return last !== undefined && !last.isPending && (own?.mark.atMs ?? -Infinity) < last.mark.atMs;
+}
+
 /**
  * Whether a node now has the data of a pin whose node was removed. A copy that the node has had all along doesn't
  * count: it is another slot's, or is stale.
@@ -266,8 +273,9 @@ function hasDataOf(state: State, node: Node, pin: Pin, before: Inventory | undef
   if (isUnnamed(pin)) return hasSameName;
   // An empty copy is a mount point whose disk is missing, or a volume that a backup has yet to be restored into.
   if (!holdsData(state, node, pin)) return false;
-  // An anonymous volume's name is unique, so any node that has it has the right data.
-  if (hasSameName || pin.isAnonymous || pin.isLastCopy) return true;
+  if (hasSameName || pin.isLastCopy) return true;
+  // An anonymous volume's name is unique, so only a move can have made a copy that isn't the right data.
+  if (pin.isAnonymous) return !predatesLastMove(state, node, pin);
   if (pin.kind === 'path') return false;
   const name = nameOn(node, pin);
   // Docker creates a volume for any task that mounts it, so a volume that a task here mounts proves nothing.

@@ -12,8 +12,15 @@ const project = (place, more = {}) => ({
   ...more,
 });
 
-async function violationOf(seed, hosts, operations) {
-  const host = (name) => ({ name, labels: {}, isOld: false, memoryGib: 8, gpus: 0 });
+async function violationOf(seed, hosts, operations, withoutRsync = []) {
+  const host = (name) => ({
+    name,
+    labels: {},
+    isOld: false,
+    memoryGib: 8,
+    gpus: 0,
+    lacksRsync: withoutRsync.includes(name),
+  });
   return (await run({ family: 'data', seed, hasFstab: true, hosts: hosts.map(host), operations })).violation;
 }
 
@@ -46,4 +53,19 @@ test('a project ends on one node if its old one is drained while the node that i
     { type: 'availability', host: 'n3', availability: 'active', afterMs: 3893 },
   ];
   expect(await violationOf(808, ['n2', 'n3'], operations)).toBeUndefined();
+});
+
+test("a slot whose node is removed doesn't start on the copy of a move that a restore has forgotten", async () => {
+  const operations = [
+    { type: 'up', project: project('anonymous'), isForced: true, afterMs: 1500 },
+    { type: 'backup', afterMs: 235 },
+    { afterMs: 1622, type: 'remove', stack: 'a' },
+    { type: 'up', project: project('anonymous'), isForced: true, afterMs: 9627 },
+    { afterMs: 7146, type: 'move', stack: 'a', index: 0, to: 0 },
+    { afterMs: 4728, type: 'copy-store-back', forMs: 500 },
+    { afterMs: 3846, type: 'confirm' },
+    { afterMs: 10994, type: 'move', stack: 'a', index: 1, to: 1 },
+    { afterMs: 15515, type: 'node-rm', host: 'n2' },
+  ];
+  expect(await violationOf(2114, ['n1', 'n2', 'n3'], operations, ['n2'])).toBeUndefined();
 });
