@@ -49,7 +49,7 @@ export class ImageCollector {
    * nothing is removed.
    */
   private needed: string[] | undefined;
-  /** The same for the images to pre-pull. Until a manager has sent those, no pre-pulled image counts as unused. */
+  /** The names of the images to pre-pull. Until a manager has sent them, no pre-pulled image counts as unused. */
   private prePulls: string[] | undefined;
   private timer: { atMs: number; cancel: Cancel } | undefined;
   private readonly sweeps = new KeyedMutex();

@@ -16,11 +16,11 @@ export async function openImages(context: HostContext): Promise<TaskHook> {
   const fetcher = new ImageFetcher(context, collector);
   let ofTasks: string[] | undefined;
   /** The images of the services that this node is the standby of, or that are moving to it. */
-  const ofStandbys = new Map<string, string[]>();
-  const noteNeeded = (): void => ofTasks && collector.setNeeded([...ofTasks, ...[...ofStandbys.values()].flat()]);
+  const expected = new Map<string, string[]>();
+  const noteNeeded = (): void => ofTasks && collector.setNeeded([...ofTasks, ...[...expected.values()].flat()]);
   const keepImages = handle(KEEP_IMAGES, async ({ key, tasks }, signal) => {
-    if (tasks.length > 0) ofStandbys.set(key, tasks.flatMap(namesOf));
-    else ofStandbys.delete(key);
+    if (tasks.length > 0) expected.set(key, tasks.flatMap(namesOf));
+    else expected.delete(key);
     noteNeeded();
     const engine = context.session();
     if (!engine) throw new Error("the Docker engine can't be reached");

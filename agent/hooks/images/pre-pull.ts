@@ -16,6 +16,8 @@ const DEFAULT_BUDGET_BYTES = 10 * 1024 ** 3;
 const LEAST_FREE = { toPull: 0.2, toKeep: 0.1 };
 /** While it is pulled, an image is on the disk both compressed and unpacked. */
 const PULL_OVERHEAD = 2;
+/** An image that didn't fit is tried again once there is more than this many times the room. */
+const MORE_ROOM = 1.25;
 const WATCH_EVERY_MS = 1000;
 export const RECHECK_MS = 300_000;
 /** As often as the config file is read. */
@@ -176,7 +178,7 @@ export class PrePulls {
         : messageOf(error);
       log.warn(about, `can't pre-pull an image: ${cause}`);
       const retryAtMs = clock.monotonicMs() + backOffMs(last.count, RETRY_MS.first, RETRY_MS.most);
-      this.failed.set(key, { count: last.count + 1, retryAtMs, roomBytes: isTooLarge ? roomBytes * 1.25 : 0 });
+      this.failed.set(key, { count: last.count + 1, retryAtMs, roomBytes: isTooLarge ? roomBytes * MORE_ROOM : 0 });
     } finally {
       this.current = undefined;
     }

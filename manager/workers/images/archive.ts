@@ -1,6 +1,6 @@
 // Checks an uploaded image, and writes the archive that nodes load. An upload can set any tag on the engine that loads
 // it, and may hold another image than its sender says, so none is passed on to nodes as it came.
-import { createHash } from 'node:crypto';
+
 import type { FileHandle } from 'node:fs/promises';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
@@ -13,6 +13,7 @@ import {
   type ImageOutline,
   MANIFEST,
 } from '../../../shared/model/image-archive.ts';
+import { digestOf } from '../../../shared/util/digest.ts';
 
 const OCI = 'application/vnd.oci.image';
 const READ_BYTES = 1024 ** 2;
@@ -30,8 +31,6 @@ export interface OpenLayer {
   size: number;
   file: FileHandle;
 }
-
-const digestOf = (bytes: Buffer | string): string => `sha256:${createHash('sha256').update(bytes).digest('hex')}`;
 
 function parse<T>(schema: z.ZodType<T>, text: Buffer | undefined, what: string): T {
   try {

@@ -32,7 +32,7 @@ export class ImageStore {
   private readonly maxBytes: number;
   /** The stored images by id, each with the time until which it is kept even if no record names it. */
   private readonly keptUntilMs = new Map<string, number>();
-  /** The same for the layers whose image is still to come. */
+  /** The layers whose image is still to come, each with the time until which it is kept. */
   private readonly layersKeptUntilMs = new Map<string, number>();
   /** Checks and removals run one at a time, so that an image's removal can't hit its next upload. */
   private readonly mutex = new KeyedMutex();

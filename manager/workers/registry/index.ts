@@ -3,13 +3,14 @@
 import type { RegistryLogin } from '../../../shared/model/image.ts';
 import { DOCKER_HUB, parseReference, type Reference } from '../../../shared/model/image-reference.ts';
 import { systemClock } from '../../../shared/util/clock.ts';
+import { digestOf } from '../../../shared/util/digest.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
 import { withDeadline } from '../../../shared/util/wait.ts';
 import type { Connections } from './connections.ts';
 import { NoAnswer, type Transport } from './http.ts';
 import { type ImageFacts, type KnownPlatforms, readImage } from './manifest.ts';
-import { digestOf, NoSuchImage, Repository } from './repository.ts';
+import { NoSuchImage, Repository } from './repository.ts';
 
 export { Connections } from './connections.ts';
 export type { ImageFacts } from './manifest.ts';

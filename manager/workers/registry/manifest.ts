@@ -3,7 +3,8 @@
 import { z } from 'zod';
 import { DIGEST } from '../../../shared/model/image-reference.ts';
 import { formatPlatform, normalPlatform } from '../../../shared/model/platform.ts';
-import { digestOf, type Repository, readJson } from './repository.ts';
+import { digestOf } from '../../../shared/util/digest.ts';
+import { type Repository, readJson } from './repository.ts';
 
 export interface ImageFacts {
   /** The digest of what the reference names, which is the index if there is one. */

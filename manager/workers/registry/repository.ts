@@ -1,7 +1,7 @@
-import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import type { RegistryLogin } from '../../../shared/model/image.ts';
 import { DIGEST } from '../../../shared/model/image-reference.ts';
+import { digestOf } from '../../../shared/util/digest.ts';
 import { type Answer, ask, askOnce, type Transport } from './http.ts';
 import { mayHaveLogin } from './trust.ts';
 
@@ -20,10 +20,6 @@ const TagList = z.object({ tags: z.array(z.string()).nullish() });
 const TAGS_PER_PAGE = 1000;
 const MAX_TAG_PAGES = 100;
 const Grant = z.object({ token: Token, access_token: Token });
-
-export function digestOf(body: Buffer, algorithm = 'sha256'): string {
-  return `${algorithm}:${createHash(algorithm).update(body).digest('hex')}`;
-}
 
 /** Parses and validates a registry's answer. The error quotes nothing of the body, which is untrusted text. */
 export function readJson<T>(schema: z.ZodType<T>, body: Buffer, what: string): T {
