@@ -226,3 +226,23 @@ test("a volume's move fetches the service's image before it stops the service", 
   expect(cluster.agents[to].log).not.toMatch(/pulling img-moving/);
   await cluster.berth('rm', 'moving');
 });
+
+test('the target of a cancelled move removes the image that it fetched for the move', async () => {
+  const image = `${REGISTRY}/img-staying:1`;
+  await importBusybox(lab.engine('n2'), image, image);
+  await lab.docker('n2', 'push', image);
+  await cluster.berth('node', 'drain', 'n1');
+  // With /hold it ignores SIGTERM, so the move can't get past stopping it.
+  const command = ['sh', '-c', 'trap "[ -e /hold ] || exit" TERM; while :; do sleep 1; done'];
+  const db = { image, command, stop_grace_period: '10m', volumes: ['data:/data'] };
+  await cluster.deploy('staying', { services: { db }, volumes: { data: {} } });
+  await cluster.berth('node', 'activate', 'n1');
+  const [id, task] = [await idOf('n2', image), await running('staying_db')];
+  await lab.docker('n2', 'exec', task.containerId, 'sh', '-c', ':>/hold');
+  const move = cluster.run(['volume', 'move', 'staying_data', 'n1']);
+  await eventually(async () => (await idsOn('n1')).includes(id));
+  await cluster.berth('volume', 'move', 'staying_data', '--cancel');
+  await eventually(async () => !(await idsOn('n1')).includes(id), { timeoutMs: 60_000 });
+  await lab.docker('n2', 'kill', task.containerId);
+  await move;
+});

@@ -75,7 +75,10 @@ export class PrePuller {
       nodes: [...nodes.values()],
       isTooLarge: nodes.size > LIMITS.nodes || tasks.size > LIMITS.tasks,
     }));
-    const takers = nodes.filter(({ agentVersion }) => isAtLeast(agentVersion, PRE_PULL.since));
+    // Past the limits, only the nodes that have been told of images have to hear that there are none.
+    const takers = nodes.filter(
+      ({ id, agentVersion }) => isAtLeast(agentVersion, PRE_PULL.since) && (!isTooLarge || this.specs.has(id)),
+    );
     const found = new Map(takers.map(({ id }) => [id, new Set<Spec>()]));
     for (const { id } of isTooLarge ? [] : nodes) {
       if (this.active.aborted) return;

@@ -19,7 +19,7 @@ import {
 import { useOriginal } from '../../core/commands/volumes/originals.ts';
 import { checkTarget, type Proposal, proposeMove } from '../../core/plan/volume-move.ts';
 import { findNode, nodeNameOf } from '../../core/state/find.ts';
-import { isAnswering, mayStage } from '../../core/state/queries.ts';
+import { isAnswering, mayStage, someOf } from '../../core/state/queries.ts';
 import type { Change, Node } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import type { Transaction } from '../../core/state/transaction.ts';
@@ -32,7 +32,7 @@ import type { InventoryWorker } from '../inventory.ts';
 import { runWorker, type WorkerContext } from '../run.ts';
 import { type CopyProgress, type CopyState, checkBothEnds, copyVolumes, endCopy, inspectCopy } from './copy.ts';
 import type { Leases } from './leases.ts';
-import { carryOutStaged, Hopeless } from './staged-move.ts';
+import { carryOutStaged, Hopeless, keepImagesOfMoves } from './staged-move.ts';
 import { newAreaId, type Staging } from './staging.ts';
 
 const POLL_MS = 100;
@@ -73,7 +73,7 @@ export function beginPrepared(tx: Transaction, move: Omit<Move, 'id' | 'actor'>,
 
 /**
  * Moves volumes between nodes. It carries out every move that the state has, including those from before a restart. It
- * also cleans up after moves: nodes mark which copy is the live one, and discard unfinished copies.
+ * also cleans up after moves: nodes mark which copy is the live one, discard unfinished copies, and let go of images.
  */
 export class VolumeMover {
   private readonly parts: Parts;
@@ -251,9 +251,18 @@ export class VolumeMover {
     }
   }
 
+  /** Lets a node remove the images that it fetched for moves which have ended, however they ended. */
+  private releaseImages(nodeId: string): void {
+    const { nodes, volumes } = this.parts.state;
+    const node = nodes.get(nodeId);
+    if (node && someOf(volumes.tables.endedMove.values(), ({ view }) => view.kind === 'move' && view.to === node.name))
+      keepImagesOfMoves(this.parts, node, this.active).catch(() => undefined);
+  }
+
   private async cleanUp(nodeId: string): Promise<void> {
     const { state, dispatcher, log, clock, stopping } = this.parts;
     if (this.active.aborted) return;
+    this.releaseImages(nodeId);
     if (state.volumes.setAsideByNode.of(nodeId).size + pendingMarks(state, nodeId).length === 0) return;
     try {
       await this.sendMarks(nodeId);

@@ -4,7 +4,7 @@ import type { MoveView } from '../../../shared/api/volumes.ts';
 import { CHECK_COPY, PLACE_STAGED, type Replaces } from '../../../shared/protocol/staging.ts';
 import { KEEP_IMAGES } from '../../../shared/protocol/standby.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { advanceMove, finishMove, type Move } from '../../core/commands/volumes/moves.ts';
+import { advanceMove, finishMove, type Move, movesUnderWay } from '../../core/commands/volumes/moves.ts';
 import { putStandby } from '../../core/commands/volumes/standbys.ts';
 import { imageTaskOf } from '../../core/images/supply.ts';
 import type { Node } from '../../core/state/records.ts';
@@ -62,19 +62,17 @@ export async function checkCopy(
 }
 
 /**
- * Has a move's target fetch these services' images, and keep them until the next call. An image that can't be fetched
- * now is left to the task, whose reason then says why.
+ * Has a node fetch the images of the services that are moving to it, and keep those and no others until the next call.
+ * An image that can't be fetched now is left to the task, whose reason then says why.
  */
-async function keepImages(
-  { loop, staging }: Parts,
-  to: Node,
-  { id, services }: Pick<Move, 'id' | 'services'>,
-  signal: AbortSignal,
-): Promise<void> {
+export async function keepImagesOfMoves({ loop, staging }: Parts, to: Node, signal: AbortSignal): Promise<void> {
   const tasks = await loop.read((state) =>
-    services.flatMap((name) => state.services.get(name) ?? []).map(({ spec }) => imageTaskOf(spec)),
+    movesUnderWay(state)
+      .flatMap(({ toNodeId, staged, services }) => (toNodeId === to.id && staged?.kind === 'move' ? services : []))
+      .flatMap((name) => state.services.get(name) ?? [])
+      .map(({ spec }) => imageTaskOf(spec)),
   );
-  await staging.ask(to, KEEP_IMAGES, { key: id, tasks }, signal).catch(() => undefined);
+  await staging.ask(to, KEEP_IMAGES, { key: 'moves', tasks }, signal).catch(() => undefined);
 }
 
 export async function carryOutStaged(
@@ -101,7 +99,7 @@ export async function carryOutStaged(
   if (staged.step === 'copying') {
     await pass('copying', { reads: 'running' });
     // The services still run, so no download adds to their downtime.
-    if (kind === 'move') await keepImages(parts, (await whenReady()).to, move, signal);
+    if (kind === 'move') await keepImagesOfMoves(parts, (await whenReady()).to, signal);
     // Both nodes read every file and compare checksums. A failover's first pass has just done so.
     let tookMs = await pass('verifying', { reads: 'running', comparesAll: kind === 'move' });
     for (let count = 0; count < MAX_LIVE_PASSES && tookMs > SHORT_PASS_MS; count++)
@@ -132,5 +130,4 @@ export async function carryOutStaged(
   await loop.submit((tx) =>
     finishMove(tx, id, { copiedBytes: progress.copiedBytes, warnings: progress.warnings, kept }),
   );
-  if (kind === 'move') void keepImages(parts, to, { id, services: [] }, parts.stopping);
 }
