@@ -1,6 +1,6 @@
 import { z } from 'zod';
 
-/** A volume that was moved after the backup. */
+/** A volume that was moved after the backup, or may have been. */
 export const MovedVolume = z.object({
   volume: z.string(),
   /** The node with the copy that went live. Null if that can't be told. */
@@ -9,6 +9,8 @@ export const MovedVolume = z.object({
   others: z.array(z.string()),
   /** True: the volume's services go to the newer copy. False: they wait for the user to choose. */
   isFollowed: z.boolean(),
+  /** The node of the volume's standby, if it has not answered and may have taken over. */
+  unheardStandby: z.string().optional(),
 });
 
 /** How the nodes differ from a backup that was restored and has yet to be confirmed. */

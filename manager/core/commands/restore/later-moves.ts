@@ -5,6 +5,7 @@ import type { MovedVolume } from '../../../../shared/api/restore.ts';
 import { isAtLeast, SINCE } from '../../../../shared/protocol/gates.ts';
 import type { FoundVolume, TaskVolume } from '../../../../shared/protocol/volumes.ts';
 import { nodeNameOf } from '../../state/find.ts';
+import type { Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import { type MarkRecord, setAsideKey } from '../../state/volumes.ts';
@@ -18,6 +19,7 @@ import {
   markOf,
   setVolumeAside,
 } from '../../storage/marks.ts';
+import { dataNameOf } from '../../storage/mounts.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
 import { endMove, movesUnderWay, moveView, undoMove } from '../volumes/moves.ts';
 import { pinNewerVolumes } from './newer-writers.ts';
@@ -172,6 +174,31 @@ function unmarkedCopies(state: State, surveys: Surveys, marked: Set<string>): Ma
 }
 
 /**
+ * Sets aside the data of services whose standby's node has not answered. A failover from a lost node leaves no mark
+ * there, so only the standby could rule one out. A service with no lease that its node still has is left running, since
+ * confirming doesn't start it.
+ */
+function suspectFailovers(tx: Transaction, surveys: Surveys): MovedVolume[] {
+  const { state, nowMs } = tx;
+  return [...state.volumes.tables.standby.values()].flatMap(({ services, liveNodeId, nodeId, isLeased }) => {
+    const [live, standby] = [surveys.get(liveNodeId), state.nodes.get(nodeId)];
+    if (!live || !standby || surveys.has(standby.id)) return [];
+    const isKept = ({ id }: Task): boolean => live.taskIds.includes(id);
+    if (!isLeased && services.some((service) => state.tasksOf(service).some(isKept))) return [];
+    const data = services.flatMap((service) =>
+      [...state.pins.byService.of(service).values()].filter((pin) => pin.nodeId === liveNodeId && !pin.isLeft),
+    );
+    const names = new Set(data.map((pin) => dataNameOf(state.nodes.get(liveNodeId), pin)));
+    return [...names].flatMap((volume) => {
+      if (state.volumes.setAsideByNode.of(liveNodeId).has(volume)) return [];
+      setVolumeAside(tx, { volume, nodeId: liveNodeId, rival: standby.name, sinceMs: nowMs });
+      const others = [nodeNameOf(state, liveNodeId)];
+      return { volume, newer: null, others, isFollowed: false, unheardStandby: standby.name };
+    });
+  });
+}
+
+/**
  * Pins slots to the copy of each volume that went live, and sets the other copies aside. Where the live copy can't be
  * told, all are set aside and the slots wait for the user's choice. Moves that the store has under way are ended, never
  * resumed. Returns the moves that were found.
@@ -182,6 +209,7 @@ export function followLaterMoves(tx: Transaction, surveys: Surveys): MovedVolume
   const moved = replayMarkedMoves(tx, surveys);
   for (const [volume, nodeIds] of unmarkedCopies(state, surveys, new Set(moved.map(({ volume }) => volume))))
     moved.push(...inferUnmarkedMove(tx, surveys, volume, nodeIds));
+  moved.push(...suspectFailovers(tx, surveys));
   for (const move of movesUnderWay(state)) {
     const view = moveView(state, move);
     const isDone = move.volumes.every((name) =>

@@ -5,6 +5,7 @@ import { useOriginal } from '../../../../../manager/core/commands/volumes/origin
 import { recordVolumes } from '../../../../../manager/core/storage/inventory.ts';
 import { allLocations } from '../../../../../manager/core/storage/locations.ts';
 import { pendingMarks } from '../../../../../manager/core/storage/marks.ts';
+import { describeMoved } from '../../../../../shared/api/restore-text.ts';
 import { service, World } from '../../../world.ts';
 
 const DB = { db: service({ mounts: [{ type: 'volume', source: 'a', target: '/a' }] }) };
@@ -117,4 +118,37 @@ test("a new cluster does not take a move's original for the data", () => {
   world.deploy(DB);
   world.settle();
   expect(allLocations(world.state).map(({ node, state, usedBy }) => [node, state, ...usedBy].join(' '))).toEqual(ON_N2);
+});
+
+function withStandby(isLeased) {
+  const taken = backupTaken('before');
+  const { world, id } = taken;
+  const standby = { service: 'demo_db', services: ['demo_db'], stagingId: 's', leaseId: 'l', isLeased, sinceMs: 0 };
+  world.state.volumes.tables.standby.put({ ...standby, liveNodeId: id('n1'), nodeId: id('n2') });
+  const confirm = (heard, taskIds = []) => {
+    const surveys = new Map(heard.map((name) => [id(name), { volumes: name === 'n1' ? [a()] : [], taskIds }]));
+    let moved = [];
+    world.run((tx) => {
+      moved = followLaterMoves(tx, surveys);
+    });
+    return moved;
+  };
+  return { ...taken, confirm, taskIds: world.state.tasksOf('demo_db').map((task) => task.id) };
+}
+
+test("a service waits for the user's choice while its standby, which may have taken over, has not answered", () => {
+  const { world, confirm, places, taskIds } = withStandby(true);
+  expect(confirm(['n1', 'n3'], taskIds).map(describeMoved)).toEqual([
+    'a: its standby on n2 has not answered, and may have taken over since. Its services wait until "berth volume move a n1 --use-original" chooses the copy on n1',
+  ]);
+  expect(places()).toEqual(['n1 original']);
+  world.run((tx) => useOriginal(tx, 'a', { to: 'n1', useOriginal: true }, 'ann'));
+  expect(places()).toEqual(['n1 present demo_db']);
+});
+
+test('a service goes on if its standby has answered, or if it needs no lease and its node still has it', () => {
+  expect(withStandby(true).confirm(['n1', 'n2'])).toEqual([]);
+  const { confirm, taskIds } = withStandby(false);
+  expect(confirm(['n1'], taskIds)).toEqual([]);
+  expect(withStandby(false).confirm(['n1'])).toMatchObject([{ unheardStandby: 'n2' }]);
 });
