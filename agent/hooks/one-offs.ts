@@ -27,12 +27,11 @@ export async function openOneOffs({ docker, clock }: HostContext): Promise<TaskH
         });
       });
     },
-    async prepare(task, _signal, container) {
-      if (!task.attach || !container) return task;
+    async beforeStart(task, container) {
+      if (!task.attach) return;
       const client = clients.get(task.id);
       if (!client) throw new Error(AWAITS_CLIENT);
       client.running = await attachTo({ api: docker(), clock }, container.id, task.attach, client.signal);
-      return task;
     },
     // A start that fails is left to the task's report, which has the reason.
     amend(report, task) {

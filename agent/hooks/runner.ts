@@ -30,6 +30,7 @@ export class TaskHooks {
   async prepare(task: Assignment, signal: AbortSignal, container?: ContainerView): Promise<Assignment> {
     let prepared = task;
     for (const hook of this.all) if (hook.prepare) prepared = await hook.prepare(prepared, signal, container);
+    if (container) for (const hook of this.all) await hook.beforeStart?.(task, container);
     return prepared;
   }
 

@@ -33,6 +33,11 @@ export interface TaskHook {
    * An EngineError of the kind `refused` rejects the task. Any other error becomes the task's reason, and is retried.
    */
   prepare?(task: Assignment, signal: AbortSignal, container?: ContainerView): Promise<Assignment>;
+  /**
+   * Runs just before each start, once every hook has prepared, so nothing that waits comes between it and the start. It
+   * fails as `prepare` does.
+   */
+  beforeStart?(task: Assignment, container: ContainerView): Promise<void>;
   /** Called when a request to start the task's container has ended, whether or not it succeeded. */
   afterStart?(task: Assignment): void;
   /** Adds to a task's report on each pass of the reconciler. Undefined holds the report back until `reportsChanged`. */

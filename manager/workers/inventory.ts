@@ -10,6 +10,7 @@ import {
 import type { Cancel } from '../../shared/util/clock.ts';
 import { pause } from '../../shared/util/wait.ts';
 import type { OnNode } from '../core/commands/volumes/takeover.ts';
+import { someOf } from '../core/state/queries.ts';
 import type { Change, Node, Service, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import {
@@ -87,6 +88,14 @@ function fromForeignMounts({ strangers: mounts = [] }: InventoryAnswer): Pick<An
   };
 }
 
+function addTo(survey: Survey, node: Node, answer: Answer | undefined): void {
+  if (answer) survey.paths.set(node.id, answer.paths);
+  else survey.unheard.push(node);
+  for (const writer of answer?.writers ?? []) survey.writers.push({ ...writer, node });
+  for (const volume of answer?.left ?? []) survey.left.push({ ...volume, node });
+  for (const name of answer?.projects ?? []) survey.projects.push({ name, node });
+}
+
 /** Whether a task without a node may be waiting for someone to make a volume or a path by hand. */
 function isInventoryAwaited(state: State): boolean {
   const specs = [...state.pendingByService.names()].flatMap((name) => state.services.get(name)?.spec ?? []);
@@ -133,37 +142,34 @@ export class InventoryWorker {
   }
 
   /**
-   * Asks every node that can answer, and records their volumes. The caller records the paths. Nodes that are about to
-   * connect are waited for, for at most `waitMs`.
+   * Asks every node that can answer, those that join meanwhile too, and records their volumes. The caller records the
+   * paths. Nodes that are about to connect are waited for, for at most `waitMs`.
    */
   async survey(paths: string[], stack?: InventoryRequest['stack'], waitMs = Infinity): Promise<Survey> {
     const { loop, clock, dispatcher, stopping } = this.parts;
     const survey: Survey = { paths: new Map(), unheard: [], writers: [], left: [], projects: [] };
     const untilMs = clock.monotonicMs() + waitMs;
+    const settled = new Set<string>();
     const asking: Promise<unknown>[] = [];
-    let waiting = await loop.read((state) => [...state.nodes.keys()]);
+    /** Asks the node or gives it up. False if it is still worth waiting for. */
+    const settle = (node: Node): boolean => {
+      const { id, agentVersion } = node;
+      const isNew = agentVersion === '';
+      if (!isNew && !isAtLeast(agentVersion, TAKE_INVENTORY.since)) return true;
+      const isConnected = !isNew && dispatcher.streamsOf(id) !== undefined;
+      if (!isConnected && clock.monotonicMs() < Math.min(untilMs, this.expectedUntilMs.get(id) ?? 0)) return false;
+      if (isConnected) asking.push(this.ask(node, { paths, stack }).then((answer) => addTo(survey, node, answer)));
+      else if (!isNew) survey.unheard.push(node);
+      return true;
+    };
     while (!stopping.aborted) {
-      waiting = await loop.read((state) =>
-        waiting.filter((id) => {
-          const node = state.nodes.get(id);
-          const isNew = node?.agentVersion === '';
-          if (!node || (!isNew && !isAtLeast(node.agentVersion, TAKE_INVENTORY.since))) return false;
-          const isConnected = !isNew && dispatcher.streamsOf(id) !== undefined;
-          if (!isConnected && clock.monotonicMs() < Math.min(untilMs, this.expectedUntilMs.get(id) ?? 0)) return true;
-          const note = (answer?: Answer): void => {
-            if (answer) survey.paths.set(id, answer.paths);
-            else survey.unheard.push(node);
-            for (const writer of answer?.writers ?? []) survey.writers.push({ ...writer, node });
-            for (const volume of answer?.left ?? []) survey.left.push({ ...volume, node });
-            for (const name of answer?.projects ?? []) survey.projects.push({ name, node });
-          };
-          if (isConnected) asking.push(this.ask(node, { paths, stack }).then(note));
-          else if (!isNew) note();
-          return false;
-        }),
-      );
-      if (waiting.length === 0) break;
-      await pause(clock, CONNECT_POLL_MS, stopping);
+      const isWaiting = await loop.read((state) => {
+        for (const node of state.nodes.values()) if (!settled.has(node.id) && settle(node)) settled.add(node.id);
+        return someOf(state.nodes.keys(), (id) => !settled.has(id));
+      });
+      if (isWaiting) await pause(clock, CONNECT_POLL_MS, stopping);
+      else if (asking.length > 0) await Promise.all(asking.splice(0));
+      else break;
     }
     await Promise.all(asking);
     return survey;

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import { mainWith, numberOf } from '../flags.ts';
 import { dataScenarioOf } from './data/scenario.ts';
@@ -44,6 +45,8 @@ await mainWith(USAGE, readFlags, async (flags) => {
   let simulatedMs = 0;
   const failed = new Set<number>();
   for (const scenario of scenariosOf(flags)) {
+    // A run never returns to the event loop, and V8 keeps whatever a WeakRef has seen until something does.
+    await setImmediate();
     const { family, seed } = scenario;
     const { violation, reached, ...result } = await run(scenario);
     simulatedMs += result.simulatedMs;

@@ -124,6 +124,8 @@ export async function openVolumes(
       await writers.guard(prepared, container);
       return prepared;
     },
+    // A disk can be unmounted while the task waits for its lease or its network.
+    beforeStart: (task) => seen.guard(task),
     afterStart(task) {
       writers.afterStart(task);
       seen.noteNew([task]).catch((error: unknown) => log.debug({ err: error }, "can't record a task's data"));

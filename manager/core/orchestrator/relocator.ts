@@ -25,6 +25,14 @@ export function hasArrived(state: State, task: Task): boolean {
   return task.projectLeft !== undefined && isCurrent && (task.status.up === true || task.status.state === 'complete');
 }
 
+/** The serial of the task with which a slot came to its present node. An update in place leaves that as it is. */
+function firstSerialOnNode(state: State, task: Task): number {
+  const placed = state
+    .slotTasks(task.spec.service, task.slot)
+    .filter(({ nodeId, serial }) => nodeId && serial <= task.serial);
+  return placed[placed.findLastIndex(({ nodeId }) => nodeId !== task.nodeId) + 1]?.serial ?? task.serial;
+}
+
 /**
  * Moves tasks to the node that their group or project has gone to. It caches, so each round of decisions makes a new
  * one.
@@ -92,9 +100,10 @@ export class Relocator {
     const project = projectOf(state, task.spec);
     const definition = project?.byService.get(task.spec.service);
     if (!project || !definition) return undefined;
+    const serial = firstSerialOnNode(state, task);
     const arrived = [project.stack, ...project.colocatedStacks]
       .flatMap((stack) => [...state.relocatedTasks.of(relocationKey(stack, task.nodeId)).values()])
-      .findLast((other) => (other.projectLeft?.lastSerial ?? 0) >= task.serial && hasArrived(state, other));
+      .findLast((other) => (other.projectLeft?.lastSerial ?? 0) >= serial && hasArrived(state, other));
     const node = state.nodes.get(arrived?.nodeId);
     if (!node) return undefined;
     const placement = this.affinities.placementOf(project);

@@ -49,8 +49,9 @@ export type SurveyStack = (stack: StackSpec, need?: 'required') => Promise<Stack
 export function surveyor({ loop, inventory }: Pick<DeployParts, 'loop' | 'inventory'>): SurveyStack {
   let last: { question: unknown; survey: StackSurvey; atMs: number } | undefined;
   return async (stack, need) => {
-    const { paths, isNew, hadData, nowMs } = await loop.read((state, nowMs) => ({
+    const { paths, nodeIds, isNew, hadData, nowMs } = await loop.read((state, nowMs) => ({
       paths: pathsOf(state, stack),
+      nodeIds: [...state.nodes.keys()],
       isNew: newSoleServices(state, stack).length > 0,
       hadData: stack.services.some(({ name }) => state.pins.byService.of(`${stack.name}_${name}`).size > 0),
       nowMs,
@@ -67,7 +68,7 @@ export function surveyor({ loop, inventory }: Pick<DeployParts, 'loop' | 'invent
       file: stack.source?.files[0],
       images: Object.fromEntries(stack.services.map(({ name, task }) => [name, task.container.image])),
     };
-    const question = { paths, about, hasData };
+    const question = { paths, nodeIds, about, hasData };
     if (last && Math.abs(nowMs - last.atMs) < FRESH_MS && sameContent(question, last.question)) return last.survey;
     const survey = { ...(await inventory.survey(paths, about, hasData ? Infinity : BRIEF_WAIT_MS)), asked: paths };
     last = { question, survey, atMs: nowMs };

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { nodeRoutes } from '../../../manager/api/routes/nodes.ts';
 import { restoreRoutes } from '../../../manager/api/routes/restore.ts';
 import { stackRoutes } from '../../../manager/api/routes/stacks.ts';
@@ -21,6 +22,7 @@ export type ApiClient = <Answer>(route: string, request?: object, reply?: object
 /** The production handlers and workers for data, without HTTP, tokens, registries and shipped images. */
 export function openApi(manager: RunningManager, lookUp: (image: string) => Found): ApiClient {
   const context = { ...manager, stopping: new AbortController().signal };
+  setMaxListeners(0, context.stopping);
   const inventory = new InventoryWorker(context);
   const parts = {
     ...context,

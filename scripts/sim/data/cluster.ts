@@ -127,7 +127,9 @@ export class DataCluster extends World<DataOperation> {
     const running = hosts.flatMap(({ engine }) => engine.running());
     for (const { name, stack, replicas, together } of stored.services.values()) {
       const isPlain = !rows.forced.has(ownerOf(stack)) && !rows.replicated.has(stack);
-      const hostsOfStack = hosts.filter(({ engine }) => engine.running().some(({ task }) => task.stack === stack));
+      const isOfProject = ({ task }: Container): boolean =>
+        task.stack === stack && stored.services.get(task.service)?.mode !== 'global';
+      const hostsOfStack = hosts.filter(({ engine }) => engine.running().some(isOfProject));
       if (isPlain && together && hostsOfStack.length > 1) yield { invariant: 'apart', message: `${stack} is split` };
       if (
         isPlain &&

@@ -126,6 +126,7 @@ export class Failovers {
       (standby) =>
         standby.liveNodeId === nodeId &&
         standby.copy?.isLeased &&
+        this.hasEveryMount(standby) &&
         mayHaveRunAtMs - standby.copy.asOfMs < maxLagOf(this.configOf(standby)) - SLACK_MS,
     );
     time.after(forMs, () => {
@@ -154,6 +155,13 @@ export class Failovers {
 
   private configOf(standby: Standby | undefined): StandbyConfig | undefined {
     return this.cluster.stored.services.get(standby?.service ?? '')?.standby;
+  }
+
+  /** A copy from before a deploy added a volume can't go live. */
+  private hasEveryMount({ service, copy }: Standby): boolean {
+    const { mounts = [] } = this.cluster.stored.services.get(service)?.spec.container ?? {};
+    const named = mounts.flatMap((mount) => ('source' in mount && mount.source) || []);
+    return named.every((source) => copy?.sources.some(({ name }) => name === source));
   }
 
   /** The service's failovers that were not undone, oldest first. */

@@ -57,6 +57,10 @@ interface Placement {
 
 /** How long after a fault an agent may still be away. */
 const RECONNECT_MS = 5000;
+/** How long an engine may go on with a call, such as a removal, after the agent that made it has died. */
+const ENGINE_CALL_MS = 400;
+/** How long a node that has joined takes to list its volumes. */
+const FIRST_INVENTORY_MS = 500;
 
 const hasSeveral = ({ mode, replicas }: Service): boolean => mode === 'global' || replicas > 1;
 const settledAtOf = ({ unreported, settledAt }: Holding): number => unreported?.settledAt ?? settledAt;
@@ -91,6 +95,8 @@ export class Rows {
   /** By service, the latest. */
   private readonly remounts = new Map<string, Remount>();
   private readonly pendingChanges = new Set<{ stack: string; atMs: number }>();
+  /** By node id. */
+  private readonly joinedAtMs = new Map<string, number>();
   private readonly firstRowAtMs = new Map<Folder, number>();
   /** Rises when the manager's disk is replaced. */
   private era = 1;
@@ -155,11 +161,7 @@ export class Rows {
     this.era++;
     this.diskReplacedAtMs = this.cluster.time.nowMs;
     this.reported.clear();
-    // With every directory wiped, only a container can still say whose an anonymous volume is.
-    for (const [key, { host, mount }] of asOfCommit === undefined ? this.holdings : []) {
-      const mounts = [...host.engine.containers.values()].flatMap((each) => each.mounts);
-      if (isAnonymous(mount.source) && !mounts.some(({ source }) => source === mount.source)) this.holdings.delete(key);
-    }
+    if (asOfCommit === undefined) this.cluster.time.after(ENGINE_CALL_MS, () => this.forgetOwnerless());
     for (const permission of [...this.permissions]) {
       if (permission.commit >= (asOfCommit ?? 0) && !permission.isMarked)
         this.permissions.add({ stack: permission.stack, commit: this.commits + 1 });
@@ -167,9 +169,13 @@ export class Rows {
   }
 
   committed({ tasks, services }: Commit): void {
+    const { stored, time } = this.cluster;
     this.commits++;
+    for (const { id, agentVersion } of stored.nodes.values())
+      if (agentVersion && !this.joinedAtMs.has(id)) this.joinedAtMs.set(id, time.nowMs);
     for (const { after } of tasks) {
-      if (after.nodeId && !this.placements.has(after.id)) this.place(after.id, after.nodeId);
+      const isDeploy = services.some((change) => !change.before && change.after?.name === after.spec.service);
+      if (after.nodeId && !this.placements.has(after.id)) this.place(after.id, after.nodeId, isDeploy);
       for (const holding of after.status.volumes?.length ? this.holdings.values() : [])
         if (holding.unreported?.taskId === after.id) holding.unreported = undefined;
       for (const { name, isWritten } of after.status.volumes ?? [])
@@ -264,6 +270,14 @@ export class Rows {
       this.cluster.journal.violate('data-loss', `${folder.name} is overwritten, though a container has had it`);
   }
 
+  /** With every directory wiped, only a container can still say whose an anonymous volume is. */
+  private forgetOwnerless(): void {
+    for (const [key, { host, mount }] of this.holdings) {
+      const mounts = [...host.engine.containers.values()].flatMap((each) => each.mounts);
+      if (isAnonymous(mount.source) && !mounts.some(({ source }) => source === mount.source)) this.holdings.delete(key);
+    }
+  }
+
   /** A service that was removed counts as keeping its mounts. */
   private isAsInFile(name: string, mount: Attachment): boolean {
     const service = this.cluster.stored.services.get(name);
@@ -281,10 +295,13 @@ export class Rows {
     );
   }
 
-  private place(taskId: string, nodeId: string): void {
+  /** A deploy asks every node. A task that is placed later goes by what the nodes have had the time to list. */
+  private place(taskId: string, nodeId: string, isDeploy = false): void {
+    const { stored, time } = this.cluster;
     const heard = this.heard();
-    const known = [...this.cluster.stored.nodes.values()].flatMap(({ name, agentVersion }) =>
-      agentVersion ? name : [],
+    const joinedByMs = time.nowMs - (isDeploy ? 0 : FIRST_INVENTORY_MS);
+    const known = [...stored.nodes.values()].flatMap(({ id, name }) =>
+      (this.joinedAtMs.get(id) ?? Infinity) <= joinedByMs ? name : [],
     );
     this.placements.set(taskId, { commit: this.commits, era: this.era, nodeId, known, heard });
   }

@@ -69,3 +69,42 @@ test("a slot whose node is removed doesn't start on the copy of a move that a re
   ];
   expect(await violationOf(2114, ['n1', 'n2', 'n3'], operations, ['n2'])).toBeUndefined();
 });
+
+test('a deploy finds the data of a host that joins while the others are being asked', async () => {
+  const up = { type: 'up', project: project('volume', { together: false }) };
+  for (let afterMs = 510; afterMs < 800; afterMs += 20) {
+    const operations = [
+      { ...up, afterMs: 1500 },
+      { type: 'wipe-cluster', forMs: 500, afterMs: 5000 },
+      { ...up, afterMs },
+    ];
+    expect(await violationOf(afterMs, ['n1', 'n2', 'n3'], operations)).toBeUndefined();
+  }
+});
+
+test('a service that is updated while its project fails over still follows the project', async () => {
+  const standby = { everyMs: 10_000, failover: 'auto', maxLagMs: 12_000 };
+  const up = { type: 'up', project: project('volume', { stack: 'b', standby }) };
+  const operations = [
+    { ...up, afterMs: 3000 },
+    { type: 'partition', host: 'n3', way: 'toAgent', forMs: 45_085, afterMs: 9579 },
+    { type: 'cut-peers', host: 'n3', way: 'toPeers', forMs: 45_085, afterMs: 4812 },
+    { type: 'move-tags', afterMs: 23_870 },
+    { ...up, pulls: true, afterMs: 63 },
+    { type: 'crash-manager', at: 'once', isSilent: false, forMs: 7719, afterMs: 4812 },
+  ];
+  expect(await violationOf(6312, ['n1', 'n3'], operations)).toBeUndefined();
+});
+
+test('a task does not start if its disk is unmounted while it waits for its lease', async () => {
+  const operations = [
+    { type: 'up', project: project('disk', { standby: { everyMs: 4000, failover: 'manual' } }), afterMs: 1500 },
+    { type: 'backup', afterMs: 6517 },
+    { type: 'end-agent', host: 'n1', how: 'crash', forMs: 18_977, afterMs: 1683 },
+    { type: 'end-agent', host: 'n1', how: 'crash', forMs: 25_560, afterMs: 5563 },
+    { type: 'cut-peers', host: 'n1', way: 'both', forMs: 25_560, afterMs: 938 },
+    { type: 'copy-store-back', forMs: 14_322, afterMs: 6233 },
+    { type: 'unmount', host: 'n1', mountPoint: '/mnt/disk', forMs: 9049, afterMs: 18_515 },
+  ];
+  expect(await violationOf(2888, ['n1', 'n3'], operations, ['n1'])).toBeUndefined();
+});
