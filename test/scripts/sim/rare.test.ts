@@ -108,3 +108,19 @@ test('a task does not start if its disk is unmounted while it waits for its leas
   ];
   expect(await violationOf(2888, ['n1', 'n3'], operations, ['n1'])).toBeUndefined();
 });
+
+test('the staging area of a move is removed if the move is cancelled while its target hears nothing', async () => {
+  const up = (maxLagMs) => ({
+    type: 'up',
+    project: project('two-volumes', { together: undefined, standby: { everyMs: 4000, failover: 'auto', maxLagMs } }),
+  });
+  const operations = [
+    { ...up(), afterMs: 1500 },
+    { type: 'move', stack: 'a', index: 2, to: 0, afterMs: 8153 },
+    { ...up(12_000), afterMs: 4973 },
+    { type: 'move', stack: 'a', index: 0, to: 0, afterMs: 291 },
+    { type: 'partition', host: 'n2', way: 'toAgent', forMs: 24_332, afterMs: 315 },
+    { type: 'cancel-move', stack: 'a', index: 3, afterMs: 13_123 },
+  ];
+  expect(await violationOf(3153, ['n1', 'n2', 'n3'], operations)).toBeUndefined();
+});

@@ -87,6 +87,8 @@ export class Staging {
     // The sender of a move has no area, but remembers its passes.
     const ofMemory = [...older].filter(isUnused);
     await Promise.all(ids.map((id) => this.remove(id)));
+    // A call that came just before this one may still be creating its area.
+    await Promise.all(ofMemory.map((id) => this.mutex.take(id, async () => undefined)));
     for (const id of await Area.temporaryIds(this.parts)) if (isUnused(id)) await this.remove(id);
     for (const id of ofMemory) {
       this.passes.forget(id);
