@@ -1,4 +1,5 @@
 // The agent's one Docker client. Only this file and its transport call dockerode or know a path of the Engine API.
+
 import type { IncomingMessage } from 'node:http';
 import { Duplex, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
@@ -11,6 +12,7 @@ import type { RegistryLogin } from '../../shared/model/image.ts';
 import type { TerminalSize } from '../../shared/model/task.ts';
 import type {} from '../../shared/protocol/exec.ts';
 import type { Clock } from '../../shared/util/clock.ts';
+import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
 import { jsonLines } from '../../shared/util/streams.ts';
 import { EngineError } from './engine.ts';
 import { unlessNotFound } from './errors.ts';
@@ -143,6 +145,11 @@ export class DockerClient {
   apiVersion: string | undefined;
   /** The newest version that the engine knows, which may be newer than the one in use. */
   engineApiVersion: string | undefined;
+  /**
+   * By container id. A command's start and Berth's pause of the container take turns here. The engine doesn't know of
+   * that pause, and would print its runtime's refusal as the command's output.
+   */
+  readonly freezeLocks = new KeyedMutex();
   private readonly imageInspections = new Map<string, Promise<Docker.ImageInspectInfo | undefined>>();
   private readonly transport: Transport;
 

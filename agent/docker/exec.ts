@@ -200,12 +200,31 @@ class DockerCommand extends HijackedProcess {
   }
 }
 
-export async function execIn(
-  { api, clock }: { api: DockerClient; clock: Clock },
+type ExecRequest = ExecCommand & { privileged?: boolean | undefined };
+
+/** Starts a command once the container is not paused for a copy, and holds the next pause off until it has a process. */
+export function execIn(
+  parts: { api: DockerClient; clock: Clock },
   containerId: string,
-  request: ExecCommand & { privileged?: boolean | undefined },
+  request: ExecRequest,
   signal: AbortSignal,
 ): Promise<RunningCommand> {
+  return new Promise((resolve, reject) => {
+    const start = async (): Promise<void> => {
+      const running = await startCommand(parts, containerId, request, signal);
+      resolve(running);
+      await running.findProcess();
+    };
+    parts.api.freezeLocks.take(containerId, start).catch(reject);
+  });
+}
+
+async function startCommand(
+  { api, clock }: { api: DockerClient; clock: Clock },
+  containerId: string,
+  request: ExecRequest,
+  signal: AbortSignal,
+): Promise<DockerCommand> {
   const { command, stdin = false, tty = false, size, user, workingDir, environment } = request;
   const ConsoleSize: [number, number] | undefined = tty && size ? [size.rows, size.columns] : undefined;
   const terminal = { Tty: tty, ConsoleSize };

@@ -55,7 +55,7 @@ afterAll(async () => {
   for (const host of lab.hosts) rmSync(lab.path(host, 'srv', 'wiki'), { recursive: true, force: true });
 });
 
-test('a copy sends only what changed, and its pause fails no health check and ends with the agent', async () => {
+test('a copy sends only what changed, and its pause fails no health check or command, and ends with the agent', async () => {
   const writer = await freshWriter();
   const before = await containersOf(DB);
   await copiedTo('n2');
@@ -64,9 +64,11 @@ test('a copy sends only what changed, and its pause fails no health check and en
 
   const paused = gate('n1', 'paused');
   await paused.reached();
+  const exec = cluster.run(['exec', 'shop_db', 'echo', 'thawed']);
   const health = () => lab.docker('n1', 'inspect', '-f', '{{.State.Health.Status}}', before[0].id);
   await untilPasses(async () => expect(await health()).toContain('unhealthy'));
   paused.open();
+  expect(await exec).toMatchObject({ code: 0, stdout: 'thawed\n' });
   await writer.wrote();
   expect(await cluster.ps('shop_db')).toMatchObject([{ up: true, restarts: 0 }]);
 

@@ -3,6 +3,7 @@ import { text } from 'node:stream/consumers';
 import type { DockerClient, Filters, VolumeInfo } from '../../../agent/docker/client.ts';
 import { ApiError, unlessNotFound } from '../../../agent/docker/errors.ts';
 import { imageName } from '../../../shared/model/writers.ts';
+import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import type { Container, FakeEngine } from './engine.ts';
 import { type Attachment, DATABASE, type Folder, mountpointOf, type Storage } from './storage.ts';
 
@@ -89,6 +90,7 @@ export class FakeDockerApi {
     const call = <Result>(work: () => Result): Promise<Result> => later(CALL_MS, work);
     const ifThere = <Result>(work: () => Result): Promise<Result | undefined> => call(work).catch(unlessNotFound);
     const client = {
+      freezeLocks: new KeyedMutex(),
       info: () => call(() => ({ Name: 'a machine other than the one that runs the simulator' })),
 
       listVolumes: () => call(() => [...storage.volumes.keys()].map((name) => this.volume(name))),

@@ -85,8 +85,8 @@ export class Passes {
     if (maxPauseMs === undefined) return { afterMs: 0, pausedMs: 0 };
     return this.pausing.take('', async () => {
       const writers = await this.runningWriters(sources);
-      const { beganMs, pausedMs } = await this.whilePaused(writers, maxPauseMs, (thawed) =>
-        pass(writers, false, AbortSignal.any([signal, thawed])),
+      const { beganMs, pausedMs } = await this.withFreezeLocks(writers, () =>
+        this.whilePaused(writers, maxPauseMs, (thawed) => pass(writers, false, AbortSignal.any([signal, thawed]))),
       );
       const started = (await this.runningWriters(sources)).some(({ pid }) => !writers.some((each) => each.pid === pid));
       if (started) throw new Error('a container started during the last pass');
@@ -194,6 +194,11 @@ export class Passes {
       running.push({ containerId, pid: found.State.Pid, checkMs, isHealthy: found.State.Health?.Status === 'healthy' });
     }
     return running;
+  }
+
+  private withFreezeLocks<Result>([first, ...rest]: Running[], work: () => Promise<Result>): Promise<Result> {
+    if (!first) return work();
+    return this.parts.context.docker().freezeLocks.take(first.containerId, () => this.withFreezeLocks(rest, work));
   }
 
   private async whilePaused(
