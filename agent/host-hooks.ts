@@ -49,7 +49,7 @@ export type Membership = Pick<
   'owner' | 'nodeId' | 'factsChanged' | 'reportsChanged' | 'session' | 'credential'
 >;
 
-export type Host = Pick<HostContext, 'folder' | 'state' | 'clock' | 'log' | 'config' | 'selfUpgrade'>;
+export type Host = Pick<HostContext, 'folder' | 'state' | 'clock' | 'log' | 'config' | 'configFault' | 'selfUpgrade'>;
 
 export async function hostTaskHooks(host: Host, member: Membership): Promise<TaskHook[]> {
   const client = new ManagerClient(member.credential);

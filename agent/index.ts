@@ -170,7 +170,10 @@ export async function startAgent(options: AgentOptions): Promise<RunningAgent> {
     const agent = await runAgent(options, {
       ...host,
       openTaskHooks: (membership) =>
-        hostTaskHooks({ ...host, config: () => config.current, selfUpgrade: options.selfUpgrade }, membership),
+        hostTaskHooks(
+          { ...host, config: () => config.current, configFault: () => config.fault, selfUpgrade: options.selfUpgrade },
+          membership,
+        ),
       uptimeMs: () => uptime() * 1000,
       hostname: hostname(),
       engine: dockerEngine(systemClock),

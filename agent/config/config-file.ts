@@ -27,10 +27,12 @@ function readFlag(flag: string, schema: z.ZodType<number>, text: string | undefi
 /** The agent's config: the last valid contents of its config file, overridden by the command-line flags. */
 export class ConfigFile {
   current: AgentConfig;
+  /** Why the file can't be used as it is now. */
+  fault: string | undefined;
   private readonly path: string | undefined;
   private readonly flags: AgentConfig['reserved'] & object;
+  /** The text that `current` was read from. */
   private text: string | undefined;
-  private fault: string | undefined;
   private isReading = false;
 
   private constructor({ config, reservedMemory, reservedCpus }: ConfigOptions) {
@@ -76,8 +78,8 @@ export class ConfigFile {
 
   private async take(path: string, text: string): Promise<void> {
     const { parseConfig } = await import('./parse.ts');
-    this.text = text;
     const config = parseConfig(path, text);
+    this.text = text;
     const { memory = config.reserved?.memory, cpus = config.reserved?.cpus } = this.flags;
     this.current = { ...config, reserved: { memory, cpus } };
   }

@@ -18,6 +18,8 @@ export interface HostContext {
   clock: Clock;
   log: Log;
   config(): AgentConfig;
+  /** Why the config file can't be used, while its last valid contents stay in force. */
+  configFault?(): string | undefined;
   selfUpgrade?: SelfUpgrade | undefined;
   /** Throws a transient EngineError while the engine can't be reached. */
   docker(): DockerClient;

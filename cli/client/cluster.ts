@@ -31,7 +31,7 @@ export function explainOldManager(error: unknown): unknown {
   if (!(error instanceof Error)) return error;
   const [, version = VERSION] = UNKNOWN_TO_MANAGER.exec(error.message) ?? [];
   if (version !== VERSION)
-    error.message += `\nThe manager is too old for this command. Upgrade it to ${VERSION}, the version of this berth.`;
+    error.message += `\nThe manager is too old for this command. Upgrade it to ${VERSION}, the version of this berth; docs/upgrades.md has the steps.`;
   return error;
 }
 

@@ -2,6 +2,7 @@
 import type { QueryOf } from '../../shared/api/routes.ts';
 import type { Applied, Progress } from '../../shared/api/schemas.ts';
 import { Unreachable } from '../../shared/client/dial.ts';
+import { HELD_FOR_DATA } from '../../shared/model/task.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
@@ -144,6 +145,13 @@ const MAX_PAUSE_MS = 1000;
 /** A poll gets at least this long to be answered, even at the deadline. */
 const MIN_ANSWER_MS = 2000;
 
+/** Longer than an agent takes to look again at a task that it holds back, and to start it. */
+const HELD_RECHECK_MS = 5000;
+
+function isHeldForData({ verdict, services }: Progress): boolean {
+  return verdict === 'failed' && services.some(({ message }) => message?.includes(HELD_FOR_DATA));
+}
+
 /** Polls until the verdict is no longer `working` or the time is up, and returns the last snapshot. */
 async function pollProgress(
   ask: () => Promise<Progress>,
@@ -153,6 +161,8 @@ async function pollProgress(
   const startMs = systemClock.monotonicMs();
   const elapsed = (): number => systemClock.monotonicMs() - startMs;
   let progress: Progress | null = null;
+  // A task that was held back before this command may be about to start, since the user has just removed the cause.
+  let mayBeStale = true;
   const retries = new RetryPolicy();
   for (;;) {
     let outage: string | null = null;
@@ -160,14 +170,16 @@ async function pollProgress(
       const answerMs = Math.max(timeoutMs - elapsed(), MIN_ANSWER_MS);
       progress = await withDeadline(systemClock, answerMs, () => ask(), new Unreachable('no answer from the manager'));
       retries.succeeded();
+      mayBeStale &&= isHeldForData(progress);
     } catch (error) {
       if (!retries.shouldRetry(error)) throw error;
       outage = messageOf(error);
     }
     const snapshot = { progress, outage, elapsedMs: elapsed() };
-    onSnapshot(snapshot);
     const leftMs = timeoutMs - snapshot.elapsedMs;
-    if (leftMs <= 0 || (progress !== null && progress.verdict !== 'working')) return snapshot;
+    mayBeStale &&= !outage && leftMs > 0 && snapshot.elapsedMs < HELD_RECHECK_MS;
+    if (!mayBeStale) onSnapshot(snapshot);
+    if (leftMs <= 0 || (progress !== null && progress.verdict !== 'working' && !mayBeStale)) return snapshot;
     await pause(systemClock, Math.min(Math.max(snapshot.elapsedMs * PAUSE_SHARE, MIN_PAUSE_MS), MAX_PAUSE_MS, leftMs));
   }
 }

@@ -76,6 +76,8 @@ const LeftVolume = z.object({
   sinceMs: z.number(),
   /** False if the volume has no data yet and its container still runs. */
   isWritten: z.boolean(),
+  /** The name of a running container that has the volume, and is not one of the node's tasks. */
+  foreignWriter: z.string().optional(),
 });
 
 const InventoryRequest = z.object({

@@ -77,6 +77,11 @@ test("a project with no volumes: moves from Compose, and keeps every row through
   await lab.docker('n3', 'rm', '-v', seed);
   onTestFinished(() => lab.run('n3', ['docker', 'rmi', '-f', POSTGRES]));
 
+  await expectExit(
+    shop.berth('plan'),
+    0,
+    /shop_db won't start beside the container shop-db-1 on n2, .* anonymous volume/,
+  );
   await shop.compose('down');
   await expectExit(shop.berth('deploy'), 0, 'shop_db starts on the image that it ran on n2');
   await hasAllRows(writer, 'n2');

@@ -165,22 +165,22 @@ export class PrePulls {
       isTooLarge ||= freeBytes - ((await measure())?.freeBytes ?? 0) > roomBytes * PULL_OVERHEAD;
       if (isTooLarge) abort.abort();
     });
+    let failure: string | undefined;
     try {
       await fetcher.prePull(task, abort.signal).finally(cancelWatch);
       isTooLarge = collector.prePulledBytes('wanted') > this.budgetBytes;
       await collector.removePrePulled(this.budgetBytes);
-      if (isTooLarge) throw new Error('it is too large');
-      log.info(about, 'pre-pulled the image of a service that may move to this node');
     } catch (error) {
       if (abort.signal.aborted && !isTooLarge) return;
-      const cause = isTooLarge
-        ? `it takes more than the ${formatBytes(roomBytes)} that are left for that`
-        : messageOf(error);
-      log.warn(about, `can't pre-pull an image: ${cause}`);
-      const retryAtMs = clock.monotonicMs() + backOffMs(last.count, RETRY_MS.first, RETRY_MS.most);
-      this.failed.set(key, { count: last.count + 1, retryAtMs, roomBytes: isTooLarge ? roomBytes * MORE_ROOM : 0 });
+      failure = messageOf(error);
     } finally {
       this.current = undefined;
     }
+    const limit = roomBytes === leftInBudget ? 'images.pre_pull has left' : "Docker's disk can spare";
+    if (isTooLarge) failure = `it is larger than the ${formatBytes(roomBytes)} that ${limit}`;
+    if (failure === undefined) return log.info(about, 'pre-pulled the image of a service that may move to this node');
+    log.warn(about, `can't pre-pull an image: ${failure}`);
+    const retryAtMs = clock.monotonicMs() + backOffMs(last.count, RETRY_MS.first, RETRY_MS.most);
+    this.failed.set(key, { count: last.count + 1, retryAtMs, roomBytes: isTooLarge ? roomBytes * MORE_ROOM : 0 });
   }
 }

@@ -8,6 +8,7 @@ import type { LeftVolume } from '../../../shared/protocol/volumes.ts';
 import type { ContainerView } from '../../docker/engine.ts';
 import { imageOf } from '../../docker/image.ts';
 import { identityOf } from '../../docker/labels.ts';
+import { nameOf } from '../../docker/views.ts';
 import { PersistentMap } from '../../util/persistent-map.ts';
 import type { HostContext } from '../context.ts';
 import { originOf, usersOfVolume, withoutRun } from './containers.ts';
@@ -102,7 +103,7 @@ export class AnonymousVolumes {
    */
   async leftBy(stack: string, containers: Docker.ContainerInfo[]): Promise<LeftVolume[]> {
     const running = containers.filter(({ State }) => State === 'running');
-    const inUse = new Set(running.flatMap(({ Mounts }) => Mounts ?? []).map(({ Name }) => Name));
+    const users = new Map(running.flatMap((info) => (info.Mounts ?? []).map(({ Name }) => [Name, info])));
     const records = [...this.saved.all.values()].filter((each) => each.stack === stack && each.slot === '1');
     const latest = new Map<string, LeftVolume>();
     for (const record of records.sort((a, b) => b.sinceMs - a.sinceMs)) {
@@ -110,8 +111,11 @@ export class AnonymousVolumes {
       const found = latest.has(`${service} ${target}`) ? undefined : await this.context.docker().inspectVolume(volume);
       if (!found) continue;
       const isWritten = record.isWritten === true || (await this.disk.list(found.Mountpoint))?.digest !== imageFiles;
-      if (isWritten || inUse.has(volume))
-        latest.set(`${service} ${target}`, { volume, service, target, sinceMs, isWritten });
+      const user = users.get(volume);
+      const foreignWriter =
+        user && !identityOf(nameOf(user), user.Labels, this.context.owner) ? nameOf(user) : undefined;
+      if (isWritten || user)
+        latest.set(`${service} ${target}`, { volume, service, target, sinceMs, isWritten, foreignWriter });
     }
     return [...latest.values()];
   }

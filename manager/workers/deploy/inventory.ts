@@ -83,7 +83,7 @@ export async function findData({ loop, surveyStack }: StepParts, stack: StackSpe
   const { unheard, writers, left, projects, asked: paths } = survey;
   return {
     stack,
-    warnings: takeoverWarnings(stack, writers),
+    warnings: takeoverWarnings(stack, writers, left),
     consent: {
       risks: await loop.read((state) => [
         ...takeoverRisks(state, stack, left, unheard),

@@ -87,10 +87,11 @@ test('a bad edit or a missing file keeps the last good one with one warning, and
   for (const text of ['class: a', 'clas: b', null]) {
     edit(text);
     expect([await reload(), await reload(), file.current.class]).toEqual([false, false, 'a']);
+    expect(file.fault === undefined).toBe(text === 'class: a');
   }
   expect(warnings).toEqual([expect.stringContaining('did you mean class?'), expect.stringContaining('no such file')]);
   edit('class: b');
-  expect([await reload(), file.current.class]).toEqual([true, 'b']);
+  expect([await reload(), file.current.class, file.fault]).toEqual([true, 'b', undefined]);
 });
 
 test('a file that goes, comes back as it was and goes again is warned of each time', async () => {

@@ -169,3 +169,15 @@ test('following events gives up on a manager that stays away', async () => {
   await Promise.all([expect(events.next()).rejects.toBe(down), vi.runAllTimersAsync()]);
   expect(paths.at(-1)).toBe('/v1/events?follow=true&after=7');
 });
+
+test('a task that was held back before the command gets time to start, and fails the command if it stays held', async () => {
+  const message = 'not started, to protect its data: the container db-1 writes to demo_data';
+  const held = progress('failed', [service('demo_web', { verdict: 'failed', message })]);
+  const freed = await follow([held, held, working, converged]);
+  expect([freed.rollout.outcome, freed.stdout.text]).toEqual([
+    'converged',
+    'demo_web: 0/2 pulling\ndemo_web: 2/2 done\n',
+  ]);
+  expect((await follow([held])).rollout).toMatchObject({ outcome: 'failed', error: expect.stringContaining(message) });
+  expect((await follow([working, held, converged])).rollout.outcome).toBe('failed');
+});

@@ -118,15 +118,23 @@ export function takeOverVolumes(tx: Transaction, stack: StackSpec, left: OnNode<
 }
 
 /** Warns of each service that will wait for a foreign container to stop, because that writes to the same data. */
-export function takeoverWarnings(stack: StackSpec, writers: OnNode<ForeignWriter>[]): string[] {
+export function takeoverWarnings(
+  stack: StackSpec,
+  writers: OnNode<ForeignWriter>[],
+  left: OnNode<LeftVolume>[],
+): string[] {
   return stack.services.flatMap(({ name, task: { container, placement } }) => {
-    const own = writerOf(stack.name, `${stack.name}_${name}`, container, placement.multiWriter);
-    return writers.flatMap((other) => {
+    const service = `${stack.name}_${name}`;
+    const own = writerOf(stack.name, service, container, placement.multiWriter);
+    const warning = (writer: string, node: Node, source: string): string =>
+      `${service} won't start beside the container ${writer} on ${node.name}, which writes to ${source}; stop that first`;
+    const ofNamed = writers.flatMap((other) => {
       const source = sharedDataMount(own, other)?.source;
-      const who = `the container ${other.container} on ${other.node.name}`;
-      return source
-        ? `${stack.name}_${name} won't start beside ${who}, which writes to ${source}; stop that first`
-        : [];
+      return source ? warning(other.container, other.node, source) : [];
     });
+    const isReplaced = ({ target }: LeftVolume): boolean => own.mounts.some((mount) => mount.target === target);
+    const anonymous = left.find((each) => each.service === service && each.foreignWriter && !isReplaced(each));
+    if (ofNamed.length > 0 || !anonymous?.foreignWriter) return ofNamed;
+    return warning(anonymous.foreignWriter, anonymous.node, `its anonymous volume at ${anonymous.target}`);
   });
 }
