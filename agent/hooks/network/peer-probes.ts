@@ -1,5 +1,5 @@
 // Finds the peers that this node can't reach through the tunnel. It needs no manager, and no agent on the peer.
-import { connect, type Socket } from 'node:net';
+import { connect } from 'node:net';
 import type { Peer } from '../../../shared/protocol/network.ts';
 import { hasCode } from '../../../shared/util/fs.ts';
 import { gatewayOf, PROBE_PORT } from './layout.ts';
@@ -10,6 +10,8 @@ export const PROBE_EVERY_MS = 1000;
 const TIMEOUT_MS = 1800;
 /** A larger cluster's peers take turns. One that has begun to miss probes gets the next ones in any case. */
 export const PROBES_PER_ROUND = 64;
+/** A peer that answers has its turn in every second round at most, since probes are much of an idle node's work. */
+const MIN_ROUNDS = 2;
 /**
  * How many probes in a row must be unanswered, the latest included. Routing around a peer does little harm, so it
  * comes first. A new peer gets longer, since WireGuard repeats a lost handshake only after 5 s.
@@ -21,14 +23,16 @@ export type Knock = (from: string, to: string) => Promise<boolean>;
 
 export function knockOnTcp(from: string, to: string, port = PROBE_PORT): Promise<boolean> {
   return new Promise((resolve) => {
-    const socket: Socket = connect({ host: to, port, localAddress: from, timeout: TIMEOUT_MS }).unref();
+    const socket = connect({ host: to, port, localAddress: from }).unref();
     const end = (isAnswered: boolean): void => {
+      clearTimeout(timer);
       socket.destroy();
       resolve(isAnswered);
     };
+    // The socket's own timeout would wake the process even after an answer. The wait for I/O comes first, because an
+    // agent that has stalled may have an answer waiting.
+    const timer = setTimeout(() => setImmediate(end, false), TIMEOUT_MS);
     socket.on('connect', () => end(true)).on('error', (error) => end(hasCode(error, 'ECONNREFUSED')));
-    // The wait for I/O comes first, because an agent that has stalled may have an answer waiting.
-    socket.on('timeout', () => setImmediate(end, false));
   });
 }
 
@@ -45,7 +49,7 @@ export class PeerProbes {
   private readonly onChange: () => void;
   private readonly knock: Knock;
   private paths = new Map<string, Path>();
-  private turn = 0;
+  private round = 0;
 
   constructor(view: View, onChange: () => void, knock: Knock = knockOnTcp) {
     this.view = view;
@@ -65,10 +69,9 @@ export class PeerProbes {
     this.paths = new Map(
       peers.map(({ nodeId }) => [nodeId, this.paths.get(nodeId) ?? { misses: 0, hasAnswered: false }]),
     );
-    const rounds = Math.ceil(peers.length / PROBES_PER_ROUND);
-    this.turn++;
+    const turn = this.round++ % Math.max(MIN_ROUNDS, Math.ceil(peers.length / PROBES_PER_ROUND));
     for (const [index, peer] of peers.entries())
-      if (settings) this.probePeer(peer, gatewayOf(settings.subnet), (index + this.turn) % rounds === 0);
+      if (settings) this.probePeer(peer, gatewayOf(settings.subnet), Math.floor(index / PROBES_PER_ROUND) === turn);
     this.judge();
   }
 

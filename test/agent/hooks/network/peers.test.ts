@@ -73,11 +73,18 @@ describe('probes', () => {
     return { probes, silent, knocks, rounds };
   }
 
-  test('a silent peer is routed around in the third round, reported in the fifth, and back with one answer', async () => {
+  test('peers that answer are probed together, in every second round', async () => {
+    const { knocks, rounds } = rig([peer(2), peer(3)]);
+    const counts = [];
+    for (let round = 0; round < 4; round++) counts.push(await rounds(1).then(() => knocks.splice(0).length));
+    expect(counts).toEqual([2, 0, 2, 0]);
+  });
+
+  test('a peer that falls silent just after an answer is routed around in the fourth round, reported in the sixth, and back with one answer', async () => {
     const { probes, silent, rounds } = rig([peer(2), peer(3)]);
     await rounds(1);
     silent.add('10.9.3.1');
-    expect(await rounds(2)).toEqual([[], []]);
+    expect(await rounds(3)).toEqual([[], []]);
     expect(await rounds(1)).toEqual([['n3'], []]);
     expect(await rounds(2)).toEqual([['n3'], ['n3']]);
     expect(probes.isIsolated).toBe(false);
