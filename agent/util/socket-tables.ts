@@ -4,6 +4,7 @@ import { open } from 'node:fs/promises';
 /** The kernel's codes for a TCP socket that listens, and for a UDP socket that is bound and not connected. */
 const LISTENING = { tcp: '0A', udp: '07' };
 const ROW = /^ *\d+: ([0-9A-F]+):([0-9A-F]{4}) [0-9A-F]+:[0-9A-F]{4} ([0-9A-F]{2}) /gm;
+const MAX_ROW_BYTES = 512;
 
 export interface ListeningSocket {
   /** In hex, as 32-bit words in the machine's own byte order. */
@@ -23,7 +24,9 @@ export async function listeningIn(file: string, protocol: 'tcp' | 'udp'): Promis
       text += chunk;
       // TCP's listeners come first, and a busy server has thousands of connections after them.
       const isPastListeners = protocol === 'tcp' && [...chunk.matchAll(ROW)].some((row) => row[3] !== LISTENING.tcp);
-      if (bytesRead === 0 || isPastListeners) break;
+      // The kernel fills each read with as many rows as fit. A further read would make it walk its whole table again.
+      const isLast = bytesRead < buffer.length - MAX_ROW_BYTES;
+      if (isLast || isPastListeners) break;
     }
   } finally {
     await handle.close();
