@@ -10,8 +10,8 @@ export function hasContainerdStore({ DriverStatus }: StorageInfo): boolean {
 }
 
 /**
- * The folders that the engine fills, that of its images last. With the containerd image store, images and containers' files are in containerd's
- * folder, wherever `data-root` is. Only a containerd that Docker has started itself keeps them below `data-root`.
+ * The folders that the engine fills, with that of its images last. The containerd image store is outside `data-root`
+ * unless Docker has started containerd itself.
  */
 export async function engineFolders(info: StorageInfo, files: HostFiles): Promise<string[]> {
   const isHostContainerd = /^(\/var)?\/run\/containerd\//.test(info.Containerd?.Address ?? '');

@@ -183,7 +183,10 @@ export class ImageCollector {
     if (!needed || fetched.size === 0) return;
     const api = context.docker();
     const entries = [...fetched];
-    const [neededIds, wantedIds] = [await idsOf(api, needed), await idsOf(api, prePulls ?? [])];
+    const ids = [...fetched.keys()];
+    const neededIds = await namedAmong(api, ids, needed);
+    const otherIds = ids.filter((id) => !neededIds.has(id));
+    const wantedIds = await namedAmong(api, otherIds, prePulls ?? []);
     let isAnyInUse = false;
     for (const [id, entry] of entries) {
       // If the needed images have changed meanwhile, `setNeeded` has asked for another sweep.
@@ -227,10 +230,15 @@ export class ImageCollector {
   }
 }
 
-async function idsOf(api: DockerClient, names: string[]): Promise<Set<string | undefined>> {
-  const ids = new Set<string | undefined>();
-  for (const name of names) ids.add((await findImage(api, name).catch(unlessInvalid))?.id);
-  return ids;
+/** Those of the images that have one of the names. It stops asking the engine once it has found them all. */
+async function namedAmong(api: DockerClient, ids: string[], names: string[]): Promise<Set<string>> {
+  const named = new Set<string>();
+  for (const name of names) {
+    if (named.size === ids.length) break;
+    const image = await findImage(api, name).catch(unlessInvalid);
+    if (image && ids.includes(image.id)) named.add(image.id);
+  }
+  return named;
 }
 
 /**

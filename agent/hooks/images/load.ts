@@ -29,13 +29,18 @@ const UNPACK_FAILURE = /^Error unpacking image \S+: (.+)/m;
  * How many of an image's layers, from the lowest up, the engine has as the lowest layers of another image. The
  * containerd store also needs a layer's compressed form to be the manager's, which only a shipped image's can be.
  */
-async function layersHeld({ docker, manager }: HostContext, id: string, signal: AbortSignal): Promise<number> {
+async function layersHeld(
+  { docker, manager }: HostContext,
+  id: string,
+  isContainerd: boolean,
+  signal: AbortSignal,
+): Promise<number> {
   const api = docker();
   const limited = AbortSignal.any([signal, AbortSignal.timeout(PULL_STALL_MS)]);
   const { diffIds } = Layers.parse(
     await json(await manager().open('GET', `/v1/node/images/${id}/layers`, undefined, limited)),
   );
-  const filters: Filters = hasContainerdStore(await api.info()) ? { reference: [shippedTag('*')] } : {};
+  const filters: Filters = isContainerd ? { reference: [shippedTag('*')] } : {};
   let most = 0;
   for (const { Id } of diffIds.length > 0 ? await api.listImages({ filters }) : []) {
     const held = (await api.inspectImage(Id))?.RootFS.Layers ?? [];
@@ -47,18 +52,18 @@ async function layersHeld({ docker, manager }: HostContext, id: string, signal: 
 
 /** The containerd store takes an image though it lacks a layer's compressed form, and can't run or save it then. */
 async function isWhole(api: DockerClient, id: string): Promise<boolean> {
-  if (!hasContainerdStore(await api.info())) return true;
   const [image] = await api.listImages({ manifests: true, filters: { reference: [shippedTag(id)] } });
   return image?.Manifests?.some(({ Available }) => Available) === true;
 }
 
 /** Fetches a shipped image from the manager, without the layers that the engine has. */
 export async function loadImage(context: HostContext, image: string, id: string, signal: AbortSignal): Promise<void> {
+  const isContainerd = hasContainerdStore(await context.docker().info());
   // Whatever keeps the layers from being counted is reported by the load, if it fails too.
-  const skip = await layersHeld(context, id, signal).catch(() => 0);
+  const skip = await layersHeld(context, id, isContainerd, signal).catch(() => 0);
   if (skip > 0) {
     const isLoaded = await load(context, { image, id, skip }, signal).then(
-      () => isWhole(context.docker(), id),
+      () => !isContainerd || isWhole(context.docker(), id),
       // Someone may have removed the other image meanwhile.
       (error: unknown) => (error instanceof EngineError && error.kind === 'refused' ? false : Promise.reject(error)),
     );

@@ -52,6 +52,17 @@ test("an image's day without a task starts anew with each use, runs on over a re
   expect(await state.read('images.json')).toBe('{}');
 });
 
+test('a sweep looks up no image to pre-pull while tasks need all that were fetched', async () => {
+  const { clock, docker, pull, open } = node();
+  const collector = await open();
+  await collector.track('app:1', pull);
+  const inspect = vi.spyOn(docker(), 'inspectImage');
+  collector.setNeeded(['app:1']);
+  collector.setPrePulls(['db:1', 'web:1']);
+  await clock.advance(HOUR_MS);
+  expect(inspect.mock.calls).toEqual([['app:1']]);
+});
+
 test('nothing is removed until a manager has said what the node needs', async () => {
   const { clock, engine, pull, open } = node();
   const collector = await open();
