@@ -6,7 +6,7 @@ import type { Assignment, TaskReport } from '../../../shared/model/task.ts';
 import { Id } from '../../../shared/model/values.ts';
 import { removeIfEmpty } from '../../../shared/util/fs.ts';
 import type { ContainerView } from '../../docker/engine.ts';
-import { ifThere } from '../../util/host-files.ts';
+import { ifThere, textOf } from '../../util/host-files.ts';
 import { type ResolverConfig, resolverConfig } from './kernel/host.ts';
 import { DOCKER_NETWORK } from './layout.ts';
 
@@ -65,8 +65,12 @@ export class Attachments {
   async attach(task: Assignment, gateway: string, canBindFiles: boolean): Promise<Assignment> {
     const file = join(this.folder, task.id);
     this.taskIds.add(task.id);
-    await mkdir(this.folder, { recursive: true });
-    await writeFile(file, resolverFile(gateway, task.container.settings ?? {}, resolverConfig()));
+    const text = resolverFile(gateway, task.container.settings ?? {}, resolverConfig());
+    // A start follows the container's creation, which has written the file already.
+    if (textOf(file) !== text) {
+      await mkdir(this.folder, { recursive: true });
+      await writeFile(file, text);
+    }
     // The container's user must be able to read the file, whatever the agent's umask is.
     await chmod(file, 0o644);
     return attached(task, gateway, canBindFiles ? file : undefined);
