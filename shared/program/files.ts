@@ -1,6 +1,6 @@
 // The files of the Berth program: those of its package, and the modules that it needs to run.
-import { createHash } from 'node:crypto';
-import { existsSync, readFileSync } from 'node:fs';
+import { createHash, type Hash } from 'node:crypto';
+import { closeSync, existsSync, openSync, readSync } from 'node:fs';
 import { readdir, readFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
@@ -101,10 +101,22 @@ export async function programFiles(root: string): Promise<string[]> {
   return [...TEXTS.filter((file) => existsSync(join(root, file))), ...parts.flat()];
 }
 
+function addFile(hash: Hash, path: string, buffer: Buffer): void {
+  const file = openSync(path, 'r');
+  try {
+    for (let size = readSync(file, buffer); size > 0; size = readSync(file, buffer))
+      hash.update(buffer.subarray(0, size));
+  } finally {
+    closeSync(file);
+  }
+}
+
 /** `VERSION_HASH`. The hash tells apart two builds that have one version. */
 export async function programIdOf(root: string): Promise<string> {
   const hash = createHash('sha256');
-  for (const file of await codeFiles(root)) if (!file.endsWith('.map')) hash.update(readFileSync(join(root, file)));
+  // A daemon does this at each start, and a buffer for each file would leave it several MiB larger for good.
+  const buffer = Buffer.allocUnsafe(64 * 1024);
+  for (const file of await codeFiles(root)) if (!file.endsWith('.map')) addFile(hash, join(root, file), buffer);
   return `${(await manifestOf(root)).version}_${hash.digest('hex').slice(0, 12)}`;
 }
 
