@@ -237,12 +237,12 @@ export class Failovers {
       yield { invariant: 'left-behind', message: `no superseded copy has ${missing.size} rows that a failover left` };
   }
 
-  /** An area that an earlier cluster or node made is not this one's to remove, nor is one on a node that a restore has forgotten. */
+  /** An area that an earlier cluster or node made is not this one's to remove, nor is one on a host that it no longer lets in. */
   private *strayAreas(): Generator<Violation> {
     const { hosts, storages, manager, disk } = this.cluster;
     const cluster = manager.running?.state.cluster;
     if (!cluster || cluster.restored || disk.copy('volumeMove/').length > 0) return;
-    const known = hosts.filter(({ nodeName }) => manager.running?.state.nodesByName.get(nodeName));
+    const known = hosts.filter(({ nodeName }) => manager.running?.state.nodesByName.get(nodeName)?.status === 'ready');
     for (const { name: host, nodeName } of known)
       for (const [name, { labels }] of storages.get(host)?.volumes ?? [])
         if (labels['berth.staging'] === 'temporary' && labels['berth.staging-owner'] === `${cluster.id}/${nodeName}`)
