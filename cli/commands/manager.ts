@@ -37,7 +37,7 @@ export function addManager(program: Command, context: Context): void {
         const hint = await daemon.until(howToJoin(output, dataDir, { inForeground: true }));
         await output.item(ready, () => [describeReady(ready), ...hint]);
         await daemon.until(new Promise<never>(() => {}));
-      });
+      }, 'manager');
     });
   addDaemonOptions(command, allManagerOptions());
 

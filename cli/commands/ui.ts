@@ -60,5 +60,5 @@ function serveUi(context: Context, { port = 0, open }: UiFlags): Promise<void> {
       await remove();
     }
     await daemon.until(new Promise(() => {}));
-  });
+  }, 'ui');
 }

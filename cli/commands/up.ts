@@ -125,7 +125,7 @@ export function addUp(program: Command, context: Context): void {
     .addHelpText('after', examples('berth up', 'berth up -f compose.yaml', 'berth up --name nas --label disk=hdd'))
     .action(async (stack: string | undefined, flags: UpFlags) => {
       await (await import('../daemon/launch.ts')).launch('up', context);
-      await runDaemon((daemon) => up(daemon, context, flags, stack));
+      await runDaemon((daemon) => up(daemon, context, flags, stack), 'up');
     });
   addDaemonOptions(command, [...fileOptions(), timeoutOption(), ...allManagerOptions(), ...agentOptions()]);
 }

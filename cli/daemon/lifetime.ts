@@ -26,8 +26,8 @@ export interface Daemon {
 }
 
 /** Runs `body` until it fails or a signal comes, and then stops what it started. A signal counts as success. */
-export async function runDaemon(body: (daemon: Daemon) => Promise<void>, role: Role = 'manager'): Promise<void> {
-  (await import('./heap.ts')).favourMemoryOverSpeed(role);
+export async function runDaemon(body: (daemon: Daemon) => Promise<void>, role: Role): Promise<void> {
+  (await import('./heap.ts')).setHeapFlags(role);
   // Signal handlers don't keep the process alive, and a waiting agent may have nothing else that does.
   const keepAlive = setInterval(() => undefined, KEEP_ALIVE_MS);
   const end = new AbortController();
