@@ -10,8 +10,10 @@ export interface AddressRange {
 
 /** The addresses of a CIDR range as numbers, or undefined if the text is malformed. */
 export function rangeOf(cidr = ''): AddressRange | undefined {
-  if (!ipaddr.isValidCIDR(cidr)) return undefined;
-  const [address, prefix] = ipaddr.parseCIDR(cidr);
+  // Left to choose, ipaddr.js tries IPv6 first, and throws and catches an error for every IPv4 range.
+  const parser = cidr.includes(':') ? ipaddr.IPv6 : ipaddr.IPv4;
+  if (!parser.isValidCIDR(cidr)) return undefined;
+  const [address, prefix] = parser.parseCIDR(cidr);
   const bytes = address.toByteArray();
   const number = bytes.reduce((sum, byte) => sum * 256n + BigInt(byte), 0n);
   const size = 2n ** BigInt(bytes.length * 8 - prefix);

@@ -1,5 +1,5 @@
 import { InputError } from '../../../shared/util/errors.ts';
-import { addressAt, rangeOf } from '../../../shared/util/ip.ts';
+import { rangeOf } from '../../../shared/util/ip.ts';
 import { type AddressPlan, addressKey, type Subnet } from '../state/network.ts';
 import type { State } from '../state/state.ts';
 
@@ -30,8 +30,9 @@ export interface Block {
   prefix: number;
 }
 
+/** Not `addressAt`: this runs for every task, and arithmetic on bigints is many times slower. */
 export function dotted(address: number): string {
-  return addressAt(BigInt(address >>> 0), 4);
+  return `${address >>> 24}.${(address >>> 16) & 255}.${(address >>> 8) & 255}.${address & 255}`;
 }
 
 export function blockOf(cidr: string): Block {

@@ -1,4 +1,3 @@
-import ipaddr from 'ipaddr.js';
 import type { LanAddress, LanNetwork, NetworkAttachment } from '../../../shared/model/network.ts';
 import type { NetworkService } from '../../../shared/protocol/network.ts';
 import { portKey } from '../../../shared/util/address.ts';
@@ -93,10 +92,19 @@ export function holdsAddress(task: Task | undefined): task is AddressedTask {
   return task?.grants?.address !== undefined && holdsRoom(task);
 }
 
-/** A well-formed IPv4 address, or a CIDR's address, as a signed 32-bit number. */
+/**
+ * A well-formed IPv4 address, or a CIDR's address, as a signed 32-bit number. It avoids a full parser, which takes
+ * about a tenth of the time of deciding on a large deploy.
+ */
 export function addressKey(text: string): number {
-  const [address = ''] = text.split('/');
-  return ipaddr.IPv4.parse(address).octets.reduce((number, octet) => (number << 8) | octet);
+  let address = 0;
+  let octet = 0;
+  for (const character of text) {
+    if (character === '/') break;
+    if (character === '.') address = (address | octet) << 8;
+    octet = character === '.' ? 0 : octet * 10 + Number(character);
+  }
+  return address | octet;
 }
 
 const networksOf = (spec: Spec | undefined): string[] => spec?.container.networks?.map(({ name }) => name) ?? [];

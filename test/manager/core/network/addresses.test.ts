@@ -4,6 +4,7 @@ import { removeStack, restartServices } from '../../../../manager/core/commands/
 import { dotted, nodeCapacity, planOf, tunnelMtu } from '../../../../manager/core/network/addresses.ts';
 import { setUpNetwork } from '../../../../manager/core/network/set-up.ts';
 import { planOffline } from '../../../../manager/core/plan/offline.ts';
+import { addressKey } from '../../../../manager/core/state/network.ts';
 import { nodeViews } from '../../../../manager/core/views/nodes.ts';
 import { stackOf } from '../../world.ts';
 import { able, listingOf, net, networked, on, subnetOf, unable, worldOf } from './support.ts';
@@ -11,6 +12,11 @@ import { able, listingOf, net, networked, on, subnetOf, unable, worldOf } from '
 const addresses = (world) => world.ps().map((task) => task.address);
 /** Room for three nodes with ten tasks each. */
 const SMALL = { range: '10.9.0.0/26', nodePrefix: 28 };
+
+test.each(['0.0.0.0', '10.212.0.17', '192.168.100.255', '255.255.255.255'])('%s is the same as a number', (address) => {
+  expect(dotted(addressKey(address))).toBe(address);
+  expect(addressKey(`${address}/24`)).toBe(addressKey(address));
+});
 
 test('each node that can join gets a subnet, and each task an address in it', () => {
   const world = worldOf([able('n1'), unable('n2'), able('n3')]);
