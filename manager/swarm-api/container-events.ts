@@ -13,7 +13,8 @@ interface ContainerState extends Phase {
 function stateOf(task: Task | undefined, nodeOf: (id: string) => Node | undefined): ContainerState | undefined {
   if (!hasContainer(task)) return undefined;
   const node = nodeOf(task.nodeId);
-  return { task, node, ...phaseOf(task, node) };
+  const { status, health } = phaseOf(task, node);
+  return { task, node, status, health };
 }
 
 /** The details that a proxy routes by. When they change, a `start` event makes the proxy read them again. */
@@ -37,25 +38,33 @@ function actionsOf(before: ContainerState | undefined, after: ContainerState | u
   ].filter((action) => action !== false);
 }
 
+function attributesOf({ task, node }: ContainerState, action: string): Record<string, string> {
+  const { exitCode } = task.status;
+  const exit = action === 'die' && exitCode !== undefined && { exitCode: String(exitCode) };
+  return { ...labelsOf(task, node), ...exit, image: task.spec.container.image, name: nameOf(task) };
+}
+
 function eventsOf(before: ContainerState | undefined, after: ContainerState | undefined, atMs: number): SwarmEvent[] {
   const seen = after ?? before;
   if (!seen) return [];
-  const { task, node } = seen;
-  const { containerId: id, exitCode } = task.status;
+  const id = seen.task.status.containerId;
   if (before && before.task.status.containerId !== id)
     return [...eventsOf(before, undefined, atMs), ...eventsOf(undefined, after, atMs)];
-  return actionsOf(before, after).map((action) => {
-    const exit = action === 'die' && exitCode !== undefined && { exitCode: String(exitCode) };
-    const attributes = { ...labelsOf(task, node), ...exit, image: task.spec.container.image, name: nameOf(task) };
-    return { type: 'container', action, id, attributes, atMs };
-  });
+  return actionsOf(before, after).map((action) => ({
+    type: 'container',
+    action,
+    id,
+    attributes: () => attributesOf(seen, action),
+    atMs,
+  }));
 }
 
 /** The events of the containers whose tasks changed in a commit, or whose node went down or came back. */
 export function containerEvents(state: State, changes: readonly Change[], atMs: number): SwarmEvent[] {
   const [tasksBefore, nodesBefore] = [new Map<string, Task | undefined>(), new Map<string, Node | undefined>()];
   for (const change of changes) {
-    if (change.kind === 'task') tasksBefore.set(change.key, change.before);
+    if (change.kind === 'task' && (hasContainer(change.before) || hasContainer(change.after)))
+      tasksBefore.set(change.key, change.before);
     if (change.kind === 'node' && change.before?.status !== change.after?.status)
       nodesBefore.set(change.key, change.before);
   }

@@ -12,7 +12,8 @@ export interface SwarmEvent {
   type: 'node' | 'service' | 'network' | 'container';
   action: string;
   id: string;
-  attributes: Record<string, string>;
+  /** Worked out on demand, since most of a large deploy's events are never read. */
+  attributes(): Record<string, string>;
   atMs: number;
 }
 
@@ -108,7 +109,13 @@ export class EventLog {
       const id = type === 'node' ? key : idOf(type, key);
       const action = before && after ? 'update' : after ? 'create' : 'remove';
       const name = (after ?? before)?.name ?? key;
-      const event: SwarmEvent = { type, action, id, attributes: { name, ...changed }, atMs: this.clock.nowMs() };
+      const event: SwarmEvent = {
+        type,
+        action,
+        id,
+        attributes: () => ({ name, ...changed }),
+        atMs: this.clock.nowMs(),
+      };
       if (after) this.stamps.set(id, { count: ++this.count, atMs: event.atMs });
       else this.stamps.delete(id);
       this.emit(event);

@@ -21,7 +21,8 @@ function readTime(query: URLSearchParams, name: string): number | undefined {
 }
 
 function passes(filters: Filters, event: SwarmEvent): boolean {
-  const { type, action, id, attributes } = event;
+  const { type, action, id } = event;
+  const attributes = event.attributes();
   return (
     filters.is('type', type) &&
     // `health_status` stands for `health_status: healthy` and the others.
@@ -34,7 +35,8 @@ function passes(filters: Filters, event: SwarmEvent): boolean {
 }
 
 function lineOf(event: SwarmEvent): string {
-  const { type, action, id, attributes, atMs } = event;
+  const { type, action, id, atMs } = event;
+  const attributes = event.attributes();
   // Docker sends these three fields up to API 1.51, and older clients read them.
   const older = type === 'container' && { status: action, id, from: attributes.image };
   const line = {
