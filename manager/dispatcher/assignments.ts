@@ -56,16 +56,15 @@ function toAssignment(state: State, task: Task): Assignment {
   const { stack, service } = spec;
   const resolved = assignedContainer(task);
   const { multiWriter } = spec.placement;
-  const data = {
-    ...withPinnedData(state, asOwnerOfData(state, task), resolved.container),
-    multiWriter,
-    lineage: state.services.get(service)?.lineage,
-    lease: leaseOf(state, task),
-  };
+  const [lineage, lease] = [state.services.get(service)?.lineage, leaseOf(state, task)];
+  const data = withPinnedData(state, asOwnerOfData(state, task), resolved.container);
   const rules = task.oneOff
     ? { attach: task.oneOff.attach }
     : { ...disconnectFlagsOf(state, task), ...listenersFor(state, task) };
-  return withNetwork({ id, stack, service, slot, desired, ...resolved, ...data, ...rules }, task);
+  return withNetwork(
+    { id, stack, service, slot, desired, multiWriter, lineage, lease, ...resolved, ...data, ...rules },
+    task,
+  );
 }
 
 export function fullSet(state: State, nodeId: string): Delta {

@@ -50,9 +50,10 @@ function expectedOf(state: State, task: Task): Listeners | undefined {
 }
 
 export function listenersFor(state: State, task: Task): Pick<Assignment, 'declaredPorts' | 'expectedListeners'> {
-  const agentVersion = state.nodes.get(task.nodeId)?.agentVersion ?? '';
-  if (task.desired !== 'running' || task.run !== undefined || !isAtLeast(agentVersion, SINCE.listeners)) return {};
+  if (task.desired !== 'running' || task.run !== undefined) return {};
   const [declaredPorts, expected] = [declaredPortsOf(state, task), expectedOf(state, task)];
+  if (declaredPorts.length === 0 && !expected?.ports.length) return {};
+  if (!isAtLeast(state.nodes.get(task.nodeId)?.agentVersion ?? '', SINCE.listeners)) return {};
   return {
     ...(declaredPorts.length > 0 && { declaredPorts }),
     ...(expected?.ports.length && { expectedListeners: expected }),

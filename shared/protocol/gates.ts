@@ -1,7 +1,6 @@
 // The version gates: which agent release introduced each feature, fact and field of a spec. A manager must never ask
 // more of an old agent than that agent's own release did. Each new ability of the agent raises the minor version.
-import gte from 'semver/functions/gte.js';
-import valid from 'semver/functions/valid.js';
+import parse from 'semver/functions/parse.js';
 import type { TaskSpec } from '../model/spec.ts';
 import { isBindOf, SWARM_SOCKET } from '../model/swarm-socket.ts';
 
@@ -197,8 +196,8 @@ export const ABILITIES: Ability[] = [
 
 /** A prerelease counts as its release. A version that can't be parsed is older than all others. */
 export function isAtLeast(agentVersion: string, since: string): boolean {
-  const version = valid(agentVersion);
-  return version !== null && gte(version, `${since}-0`);
+  const version = parse(agentVersion);
+  return version !== null && version.compareMain(since) >= 0;
 }
 
 /** The first agent version that reports a fact, or undefined if every version does. */
