@@ -1,5 +1,6 @@
 // What all workers share. A worker does the I/O that the pure core can't: it asks nodes and registries, reads and writes
 // files, and hands the results to the loop as commands.
+import { setMaxListeners } from 'node:events';
 import type { Clock } from '../../shared/util/clock.ts';
 import type { Log } from '../../shared/util/log.ts';
 import type { State } from '../core/state/state.ts';
@@ -34,6 +35,8 @@ export function runWorker(
       run = undefined;
     } else if (!run) {
       run = new AbortController();
+      // Each call to a node listens to it, and Node would log a warning of a leak at the eleventh.
+      setMaxListeners(0, run.signal);
       start(run.signal);
     }
   };
