@@ -15,6 +15,7 @@ import {
   isAnonymousData,
   isSoleReplica,
   isUnnamed,
+  type Mounted,
   mountsOf,
   nameOn,
   nodesWith,
@@ -79,6 +80,16 @@ export function originOn(state: State, nodeId: string, data: Data): string {
 }
 
 /**
+ * Whether the task has run on files that it only reads. No pin records those, and an agent that has replaced the node's
+ * earlier one has no record of them either.
+ */
+function hasRead(state: State, task: Task, mounted: Mounted): boolean {
+  const node = state.nodes.get(task.nodeId);
+  if (!node || mounted.writes || !hadContainer(task) || state.pins.unpinnedAt(node.id, mounted)) return false;
+  return holdsData(state, node, mounted) || storageOn(state, node.id, mounted)?.isUnmounted === true;
+}
+
+/**
  * The data fields of a task's assignment: the container, with its pinned anonymous volumes mounted by name, and the
  * mounts that the agent must not recreate empty.
  */
@@ -94,12 +105,13 @@ export function withPinnedData(
     const index = spec.container.mounts?.findIndex((mount) => mount.target === mounted.target) ?? -1;
     const [pin, origin] = [state.pins.anyAt(nodeId, mounted), originOn(state, nodeId, mounted)];
     if (isAnonymousData(mounted) && !pin) return [];
+    const wasFull = pin ? pin.isInherited : hasRead(state, task, mounted) || undefined;
     return {
       target: container.mounts?.[index]?.target ?? mounted.target,
       name: nameOn(state.nodes.get(nodeId), mounted),
       pin: origin,
-      wasSeen: pin?.isInherited || isAnonymousData(mounted) || undefined,
-      wasFull: pin?.isInherited,
+      wasSeen: wasFull || isAnonymousData(mounted) || undefined,
+      wasFull,
       mayBeEmpty: origin === state.pins.unpinnedAt(nodeId, mounted)?.origin || undefined,
     };
   });

@@ -290,8 +290,9 @@ export class Rows {
   }
 
   private heard(): string[] {
+    const unheardSinceRestore = this.cluster.manager.running?.state.cluster.unheardNodeIds ?? [];
     return [...this.cluster.stored.nodes.values()].flatMap(({ id, status, engineLostAtMs }) =>
-      status === 'ready' && engineLostAtMs === undefined ? id : [],
+      status === 'ready' && engineLostAtMs === undefined && !unheardSinceRestore.includes(id) ? id : [],
     );
   }
 
@@ -395,9 +396,9 @@ export class Rows {
     const reportedAt = this.reported.get(source) ?? Infinity;
     if (isAnonymous(source) && declared(mount) && reportedAt > (remount?.commit ?? Infinity))
       return 'on what its file names, in place of an anonymous volume that was unwritten at the deploy';
-    const isOfThisCluster = before.era === this.era || this.cluster.stored.nodes.has(before.nodeId ?? '');
-    const isHeard = [placement?.heard, this.heard()].every((ids) => ids?.includes(before.nodeId ?? ''));
-    if (isAnonymous(source) && !this.reported.has(source) && isOfThisCluster && !isHeard)
+    const nodeId = before.era === this.era ? before.nodeId : this.cluster.stored.nodeNamed(before.host.nodeName)?.id;
+    const isHeard = [placement?.heard, this.heard()].every((ids) => ids?.includes(nodeId ?? ''));
+    if (isAnonymous(source) && !this.reported.has(source) && !isHeard)
       return 'without a first write that was never reported';
     const isRival = isAnonymous(source) && isAnonymous(mount.source) && source !== mount.source;
     const returns = mount.folder?.rows.size && this.givenUp.has(mount.source);

@@ -124,3 +124,14 @@ test('the staging area of a move is removed if the move is cancelled while its t
   ];
   expect(await violationOf(3153, ['n1', 'n2', 'n3'], operations)).toBeUndefined();
 });
+
+test("an agent that replaces another doesn't start a reader of a library whose disk is not mounted", async () => {
+  const operations = [
+    { type: 'up', project: project('library'), afterMs: 1500 },
+    { type: 'unmount', host: 'n2', mountPoint: '/mnt/disk', forMs: 22_224, afterMs: 27_852 },
+    { type: 'power-cut', host: 'n2', forMs: 1500, afterMs: 237 },
+    { type: 'wipe-agent', host: 'n2', rejoin: 'replacing', forMs: 3409, afterMs: 164 },
+  ];
+  const hosts = [{ name: 'n2', labels: {}, isOld: false, memoryGib: 8, gpus: 0 }];
+  expect((await run({ family: 'data', seed: 7037, hasFstab: false, hosts, operations })).violation).toBeUndefined();
+});
