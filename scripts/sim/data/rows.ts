@@ -317,8 +317,8 @@ export class Rows {
         const isOneOfSeveral = other.task.slot !== task.slot || (service && hasSeveral(service));
         const isReplica = isOwn && isOneOfSeveral && this.mayReplicate(task.stack);
         // No agent sees a writer on another host, so there the user's word counts.
-        const isAccepted =
-          where !== host && (this.abandoned.has(other.task.id) || (!isOwn && this.forced.has(ownerOf(task.stack))));
+        const isTakenForDead = [task, other.task].some(({ id }) => this.abandoned.has(id));
+        const isAccepted = where !== host && (isTakenForDead || (!isOwn && this.forced.has(ownerOf(task.stack))));
         if (isReplica || isAccepted) journal.reach('two writers, as the user asked');
         else
           journal.violate(
