@@ -5,7 +5,9 @@ import WebSocket from 'ws';
 import type { Credential } from '../../shared/api/token.ts';
 import { ManagerClient } from '../../shared/client/client.ts';
 import { dialManager, MANAGER_SERVER_NAME } from '../../shared/client/dial.ts';
+import { decompress } from '../../shared/protocol/compression.ts';
 import { AGENT_PATH, JOIN_PATH, type JoinRequest, MAX_MANAGER_MESSAGE_BYTES } from '../../shared/protocol/messages.ts';
+import { messageOf } from '../../shared/util/errors.ts';
 import { DIAL_TIMEOUT_MS } from './reconnector.ts';
 import { HandshakeRefused, type Wire } from './wire.ts';
 
@@ -20,7 +22,16 @@ function transportOf(webSocket: WebSocket, socket: TLSSocket, address: string): 
     localAddress: (socket.localAddress ?? '').replace(/^::ffff:(?=\d+\.)/, ''),
     listen({ message, heard, closed }) {
       socket.on('data', heard);
-      webSocket.on('message', (data) => message(data.toString()));
+      webSocket.on('message', (data: Buffer, isBinary) => {
+        let text: string;
+        try {
+          text = isBinary ? decompress(data) : data.toString();
+        } catch (error) {
+          closed(`a compressed message can't be read: ${messageOf(error)}`);
+          return webSocket.terminate();
+        }
+        message(text);
+      });
       webSocket.on('error', (error) => closed(error.message));
       webSocket.on('close', () => closed('the connection was closed'));
       webSocket.resume();

@@ -1,4 +1,5 @@
 import type { WebSocket } from 'ws';
+import { compressEnd } from '../../shared/protocol/compression.ts';
 import { MAX_MANAGER_MESSAGE_BYTES, type ManagerMessage } from '../../shared/protocol/messages.ts';
 import { RoundRobin } from './round-robin.ts';
 import type { Peer } from './session.ts';
@@ -21,6 +22,7 @@ const CLOSE_TIMEOUT_MS = 2000;
 interface Outbox {
   socket: WebSocket;
   queue: ManagerMessage[];
+  mayCompress: boolean;
   /** Set while a message is going out in fragments. No other message may come between those, so heartbeats wait here. */
   transfer?: { heartbeats: ManagerMessage[]; finish(): void } | undefined;
 }
@@ -29,7 +31,12 @@ interface Outbox {
 const isBulk = ({ type }: ManagerMessage): boolean => type === 'assignments' || type === 'network';
 
 /** The JSON of a network message's lists, by its `removed` object. Messages that share that share all of their lists. */
-const encodedLists = new WeakMap<object, Buffer>();
+const encodedLists = new WeakMap<object, { json: Buffer; compressed?: Buffer }>();
+
+interface Encoded {
+  fragments: Buffer[];
+  binary: boolean;
+}
 
 function fragmentsOf(bytes: Buffer): Buffer[] {
   const fragments: Buffer[] = [];
@@ -40,17 +47,22 @@ function fragmentsOf(bytes: Buffer): Buffer[] {
 /**
  * A message's JSON, in fragments. The lists of a network message can be megabytes, and are the same for hundreds of
  * nodes. So they are encoded once and joined to each node's own fields: encoding costs several times as much as sending.
+ * For the same reason, large lists are compressed only once a second node gets them.
  */
-function encode(message: ManagerMessage): Buffer[] {
-  if (message.type !== 'network') return fragmentsOf(Buffer.from(JSON.stringify(message)));
+function encode(message: ManagerMessage, mayCompress: boolean): Encoded {
+  if (message.type !== 'network')
+    return { fragments: fragmentsOf(Buffer.from(JSON.stringify(message))), binary: false };
   const { peers, services, endpoints, removed, ...own } = message;
   // `{"own":1}` and `{"lists":2}` are joined as `{"own":1,` and `"lists":2}`.
   const head = Buffer.from(`${JSON.stringify(own).slice(0, -1)},`);
-  const tail =
-    encodedLists.get(removed) ?? Buffer.from(JSON.stringify({ peers, services, endpoints, removed })).subarray(1);
-  encodedLists.set(removed, tail);
+  const shared = encodedLists.get(removed);
+  const lists = shared ?? { json: Buffer.from(JSON.stringify({ peers, services, endpoints, removed })).subarray(1) };
+  encodedLists.set(removed, lists);
+  if (shared && mayCompress && lists.json.length > FRAGMENT_BYTES) lists.compressed ??= compressEnd(lists.json);
+  const tail = (mayCompress && lists.compressed) || lists.json;
   const room = FRAGMENT_BYTES - head.length;
-  return [Buffer.concat([head, tail.subarray(0, room)]), ...fragmentsOf(tail.subarray(room))];
+  const fragments = [Buffer.concat([head, tail.subarray(0, room)]), ...fragmentsOf(tail.subarray(room))];
+  return { fragments, binary: tail !== lists.json };
 }
 
 /**
@@ -66,8 +78,14 @@ export class SendQueue {
 
   /** Wraps a socket, so that all that is sent to it goes through this queue. */
   peerOf(socket: WebSocket): Peer {
-    const outbox: Outbox = { socket, queue: [] };
-    return { send: (message) => this.send(outbox, message), close: () => this.close(outbox) };
+    const outbox: Outbox = { socket, queue: [], mayCompress: false };
+    return {
+      send: (message) => this.send(outbox, message),
+      allowCompression() {
+        outbox.mayCompress = true;
+      },
+      close: () => this.close(outbox),
+    };
   }
 
   private send(outbox: Outbox, message: ManagerMessage): void {
@@ -106,16 +124,16 @@ export class SendQueue {
     // An agent that doesn't read must not make the manager's memory grow.
     if (socket.bufferedAmount > MAX_MANAGER_MESSAGE_BYTES) socket.terminate();
     if (socket.readyState !== socket.OPEN) return;
-    const fragments = encode(message);
-    if (fragments.length > 1) this.startTransfer(outbox, fragments);
-    else socket.send(fragments[0] as Buffer, { binary: false });
+    const { fragments, binary } = encode(message, outbox.mayCompress);
+    if (fragments.length > 1) this.startTransfer(outbox, { fragments, binary });
+    else socket.send(fragments[0] as Buffer, { binary });
   }
 
   /** Writes each fragment once the one before has left, and then lets the connection's other messages go on. */
-  private startTransfer(outbox: Outbox, fragments: Buffer[]): void {
+  private startTransfer(outbox: Outbox, { fragments, binary }: Encoded): void {
     const bytes = fragments.length * FRAGMENT_BYTES;
     const writeFragment = (onWritten?: () => void): void =>
-      outbox.socket.send(fragments.shift() as Buffer, { binary: false, fin: fragments.length === 0 }, onWritten);
+      outbox.socket.send(fragments.shift() as Buffer, { binary, fin: fragments.length === 0 }, onWritten);
     const transfer: NonNullable<Outbox['transfer']> = {
       heartbeats: [],
       finish: () => {

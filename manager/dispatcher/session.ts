@@ -1,3 +1,4 @@
+import { isAtLeast, SINCE } from '../../shared/protocol/gates.ts';
 import type { AgentMessage, ManagerMessage, MessageOf, StorePosition } from '../../shared/protocol/messages.ts';
 import type { Delta } from './assignments.ts';
 import { Streams } from './streams.ts';
@@ -5,6 +6,8 @@ import { Streams } from './streams.ts';
 /** One connection to an agent, as the dispatcher sees it. */
 export interface Peer {
   send(message: ManagerMessage): void;
+  /** Says that the agent reads compressed messages. */
+  allowCompression?(): void;
   close(): void;
 }
 
@@ -44,6 +47,7 @@ export class Session {
     this.nodeId = nodeId;
     this.hello = hello;
     this.peer = peer;
+    if (isAtLeast(hello.version, SINCE.compressedMessages)) peer.allowCompression?.();
   }
 
   get hasFullSet(): boolean {

@@ -54,6 +54,8 @@ export const SINCE = {
   upgrade: '0.11.0',
   /** Pulls the images of the services that it would take over from a lost node. */
   prePull: '0.12.0',
+  /** Reads compressed messages. */
+  compressedMessages: '0.13.0',
 } as const;
 
 /**
