@@ -52,7 +52,8 @@ function textOf(bytes: Buffer, counts: Counts): string {
   const head = bytes.toString('latin1', 0, HEAD_BYTES);
   if (!head.startsWith('{"type":"network"')) return bytes.toString();
   counts.networkBytes += bytes.length;
-  return head.slice(0, head.indexOf('"peers":')) + NO_ENTRIES;
+  // A line feed comes before compressed lists.
+  return head.slice(0, head.search(/"peers":|\n/)) + NO_ENTRIES;
 }
 
 interface Opened {

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { decodeToken, newSecret } from '../../../shared/api/token.ts';
 import { ManagerClient } from '../../../shared/client/client.ts';
-import { JOIN_PATH, type JoinAnswer } from '../../../shared/protocol/messages.ts';
+import { JOIN_PATH, type JoinAnswer, type ManagerMessage } from '../../../shared/protocol/messages.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { VERSION } from '../../../shared/util/version.ts';
 import { median, percentile } from '../statistics.ts';
@@ -86,7 +86,12 @@ export async function heartbeatProbe(site: Site): Promise<Probe> {
   const { socket } = await openSocket(credential.managers[0] ?? '', secret);
   const waiting: { resolve(value?: undefined): void; reject(error: unknown): void }[] = [];
   const send = (message: object): void => socket.send(JSON.stringify(message));
-  socket.on('message', (bytes) => JSON.parse(String(bytes)).type === 'heartbeat' && waiting.shift()?.resolve());
+  socket.on('message', (bytes) => {
+    const message: ManagerMessage = JSON.parse(String(bytes));
+    if (message.type === 'heartbeat') waiting.shift()?.resolve();
+    // A deploy asks every node about earlier data, and would wait seconds for one that never answers.
+    if (message.type === 'call') send({ type: 'end', stream: message.stream, error: 'it has no engine' });
+  });
   socket.on('close', () => {
     for (const { reject } of waiting) reject(new Error('closed'));
   });
