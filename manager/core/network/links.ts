@@ -68,7 +68,7 @@ export function networkViewOf(state: State, node: Node): Required<NodeView>['net
 /** By service, which of its running tasks some nodes can't reach, in words. */
 export function brokenPathReasons(state: State): Map<string, string> {
   const callers = new Map<Node, string[]>();
-  for (const node of state.nodes.values())
+  for (const node of state.nodesWithUnreachablePeers.values())
     for (const peer of unreachablePeersOf(state, node))
       if (!callers.get(peer)?.push(node.name)) callers.set(peer, [node.name]);
   const reasons = new Map<string, string>();

@@ -92,6 +92,8 @@ export class State {
 
   readonly nodesByName = new Map<string, Node>();
   readonly nodesBySecretHash = new Map<string, Node>();
+  /** The nodes that report peers which they can't reach, by id. */
+  readonly nodesWithUnreachablePeers = new Map<string, Node>();
   readonly servicesByStack = new MultiMap<Service>();
   readonly perNodeServices = new Map<string, Service>();
   /** The services that have `x-berth.standby`, by name. */
@@ -203,6 +205,8 @@ export class State {
     this.nodeIndex.setNode(id, after);
     this.network.indexLans(id, before?.fingerprint.lans, after?.fingerprint.lans);
     this.touchSlotsOn(id);
+    if (after?.fingerprint.clusterNetwork?.unreachablePeers?.length) this.nodesWithUnreachablePeers.set(id, after);
+    else this.nodesWithUnreachablePeers.delete(id);
     if (before) {
       this.nodesByName.delete(before.name);
       this.nodesBySecretHash.delete(before.secretHash);
