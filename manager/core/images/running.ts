@@ -31,10 +31,15 @@ export function awaitsPin(task: TaskSpec): boolean {
   return imageSource?.pullPolicy !== 'always' || imageSource.repin === true;
 }
 
-/** The tasks that have a container of the image that the service names now. */
-export function startedTasks(state: State, { name, spec }: Service): Task[] {
+/** The tasks that have a container of the image that the service names now. It stops looking once it has `most`. */
+export function startedTasks(state: State, { name, spec }: Service, most: number): Task[] {
   const hasStarted = ({ status }: Task): boolean => status.started ?? status.state === 'running';
-  return state.tasksOf(name).filter((task) => isWanted(task) && hasStarted(task) && namesSameImage(task.spec, spec));
+  const found: Task[] = [];
+  for (const tasks of state.slotsByService.of(name).values()) {
+    found.push(...tasks.filter((task) => isWanted(task) && hasStarted(task) && namesSameImage(task.spec, spec)));
+    if (found.length >= most) break;
+  }
+  return found;
 }
 
 /**

@@ -34,7 +34,7 @@ function digestOf(found: Found): string | undefined {
 }
 
 function hasRun(state: State, service: Service): boolean {
-  return startedTasks(state, service).length > 0 || servicesWithData(state).has(service.name);
+  return startedTasks(state, service, 1).length > 0 || servicesWithData(state).has(service.name);
 }
 
 /**

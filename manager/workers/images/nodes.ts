@@ -48,9 +48,8 @@ export async function inspectOn(
 export async function runningImage(parts: Parts, service: Service): Promise<NodeImage | undefined> {
   const { image } = service.spec.container;
   const containers = await parts.loop.read((state) =>
-    startedTasks(state, service)
+    startedTasks(state, service, MAX_ASKED_TASKS)
       .filter(({ status }) => status.containerId)
-      .slice(0, MAX_ASKED_TASKS)
       .map(({ nodeId, status: { containerId } }) => ({ node: state.nodes.get(nodeId), containerId })),
   );
   const answers = await Promise.all(

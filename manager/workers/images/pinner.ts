@@ -75,21 +75,28 @@ export class ImagePinner {
 
   private checkSoon(service: string, hasFailed = false): void {
     this.due.set(service, hasFailed || this.due.get(service) === true);
-    if (this.isWorking) return;
+    this.workSoon();
+  }
+
+  private workSoon(): void {
+    if (this.isWorking || this.due.size === 0) return;
     this.isWorking = true;
     this.parts.clock.after(SETTLE_MS, () => void this.work());
   }
 
+  /** A service that becomes due again meanwhile waits for the next round, or a large deploy would keep this busy. */
   private async work(): Promise<void> {
     const { log, stopping } = this.parts;
-    for (const [service, hasFailed] of this.due) {
+    for (const service of [...this.due.keys()]) {
+      const hasFailed = this.due.get(service) === true;
       this.due.delete(service);
-      if (stopping.aborted) break;
+      if (stopping.aborted) return;
       await this.check(service, hasFailed).catch((error: unknown) =>
         log.debug({ service }, `can't pin a service's image now: ${messageOf(error)}`),
       );
     }
     this.isWorking = false;
+    this.workSoon();
   }
 
   private async check(name: string, hasFailed: boolean): Promise<void> {
