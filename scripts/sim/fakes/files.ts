@@ -31,6 +31,7 @@ function unsimulated(): never {
 
 /** Each message is written whole, so it arrives as one chunk. */
 async function nextMessage<Message>(input: Readable, signal: AbortSignal): Promise<Message> {
+  if (input.errored) throw input.errored;
   const [chunk] = await once(input, 'data', { signal });
   return JSON.parse(String(chunk));
 }

@@ -135,3 +135,12 @@ test("an agent that replaces another doesn't start a reader of a library whose d
   const hosts = [{ name: 'n2', labels: {}, isOld: false, memoryGib: 8, gpus: 0 }];
   expect((await run({ family: 'data', seed: 7037, hasFstab: false, hosts, operations })).violation).toBeUndefined();
 });
+
+test('a failover goes on if its source is cut off for a moment as the first pass begins', async () => {
+  const operations = [
+    { type: 'up', project: project('disk', { standby: { everyMs: 10_000, failover: 'auto' } }), afterMs: 1500 },
+    { type: 'failover', stack: 'a', isForced: true, afterMs: 18_799 },
+    { type: 'partition', host: 'n1', way: 'both', forMs: 2185, afterMs: 185 },
+  ];
+  expect(await violationOf(1020, ['n1', 'n2'], operations)).toBeUndefined();
+});

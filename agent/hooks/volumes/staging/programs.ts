@@ -9,6 +9,8 @@ export interface Started {
   child: ChildProcess;
   /** Resolves with the exit code if that is 0 or is tolerated. Otherwise it rejects with the program's first complaint. */
   ended: Promise<number>;
+  /** Also closes its streams, so that `ended` waits for no reader. */
+  kill(): void;
 }
 
 export interface ProgramOptions extends Pick<SpawnOptions, 'cwd' | 'stdio' | 'env'> {
@@ -44,7 +46,7 @@ export function startProgram(program: string, args: string[], options: ProgramOp
       throw new Error(complaints[0] ?? `${program} ended with ${code ?? child.signalCode}`);
     });
   ended.catch(() => undefined);
-  return { child, ended };
+  return { child, ended, kill };
 }
 
 export function runProgram(program: string, args: string[], options?: ProgramOptions): Promise<number> {

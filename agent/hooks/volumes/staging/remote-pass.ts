@@ -2,7 +2,7 @@
 // So the sender first lists the files that may have changed, and the receiver gives its copies of those a wrong time.
 import { lutimes, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { Duplex, type Readable, type Writable } from 'node:stream';
+import { Duplex, finished, type Readable, type Writable } from 'node:stream';
 import { type Started, startProgram } from './programs.ts';
 import { isPartial, rsyncArgs } from './rsync.ts';
 import { type Changes, listTree, pathIn, type Stamps, type Tree } from './trees.ts';
@@ -16,14 +16,15 @@ export interface Channel {
   output: Writable;
 }
 
-/** Joins a program's streams to the channel until the program ends. */
+/** Joins a program's streams to the channel until the program ends. It ends the program if the channel is or gets broken. */
 async function relay(
   { input, output }: Channel,
   stdin: Writable,
   stdout: Readable,
-  { child, ended }: Started,
+  { ended, kill }: Started,
 ): Promise<number> {
-  input.on('error', () => child.kill()).pipe(stdin.on('error', () => undefined));
+  finished(input, { writable: false }, (error) => error && kill());
+  input.pipe(stdin.on('error', () => undefined));
   stdout.on('error', () => undefined).pipe(output);
   return ended;
 }

@@ -72,6 +72,22 @@ async function remotely(before, more = {}) {
   return stamps;
 }
 
+describe('a pass whose connection has broken fails, and does not wait for the other node', () => {
+  const broken = (input = new PassThrough()) => input.on('error', () => undefined).destroy(new Error('no answer'));
+
+  test('while the sender was listing its files', async () => {
+    sh(FILL);
+    await expect(files.send(passOf(), { input: broken(), output: new PassThrough() })).rejects.toThrow('rsync ended');
+  });
+
+  test('while the receiver was getting ready', async () => {
+    const input = new PassThrough();
+    input.write('all\0\0');
+    const receiving = files.receive(copy, { input, output: new PassThrough() }, () => broken(input), signal);
+    await expect(receiving).rejects.toThrow('sh ended');
+  });
+});
+
 describe.each([
   ['on one node', locally],
   ['between nodes', remotely],
