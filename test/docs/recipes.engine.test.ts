@@ -5,13 +5,12 @@ import { BOX_1, lab } from '../support/lab.ts';
 
 const MANUAL = readFileSync(new URL('../../docs/data.md', import.meta.url), 'utf8');
 
-/** Runs the recipe that has this placeholder, with a `berth` that prints its command. */
-function follow(placeholder, typed) {
-  const recipe = MANUAL.split('```').find(
-    (block) => block.startsWith('sh\n') && block.includes(`${placeholder}:/from`),
-  );
-  const script = recipe.slice(3).replace(placeholder, typed).replaceAll('shop_data', 'recipe_data');
-  return lab.run('n1', ['sh', '-c', `berth() { echo "$1"; }\n${script.replace('busybox', BOX_1)}`]);
+/** Runs the recipe that has this placeholder, with a `berth` that prints its command and ends with `code`. */
+async function follow(placeholder, typed, { to = 'recipe_data', code = 0 } = {}) {
+  const recipe = MANUAL.split('```').find((block) => block.startsWith(`sh\nfrom=${placeholder} `));
+  const script = recipe.slice(3).replace(placeholder, typed).replace('shop_data', to).replace('busybox', BOX_1);
+  const result = await lab.run('n1', ['sh', '-c', `berth() { echo "berth $1"; return ${code}; }\n${script}`]);
+  return { code: result.code, commands: (result.stdout.match(/(?<=^berth ).*/gm) ?? []).join(' ') };
 }
 
 const inVolume = (volume, script) =>
@@ -19,18 +18,34 @@ const inVolume = (volume, script) =>
 const filesIn = (volume) => inVolume(volume, 'ls -A /v');
 const volumes = async (name) => (await lab.docker('n1', 'volume', 'ls', '-q', '-f', `name=${name}`)).split('\n');
 
-test('the recipes change nothing and start nothing after a wrong name, and delete no data after the right one', async () => {
+test('the recipes change nothing and start nothing after a mistake, and delete no data without one', async () => {
   onTestFinished(async () => lab.docker('n1', 'volume', 'rm', ...(await volumes('recipe_'))));
   await Promise.all([inVolume('recipe_old', ':>/v/old'), inVolume('recipe_source', ':>/v/live')]);
-  const refused = { code: 1, stdout: 'stop\n' };
+  const [rename, goBack] = ['ANONYMOUS', 'shop_data-superseded-TIME'];
+  const [refused, stopped] = [
+    { code: 1, commands: '' },
+    { code: 1, commands: 'stop' },
+  ];
 
-  expect(await follow('ANONYMOUS', 'recipe_typo')).toMatchObject(refused);
-  expect(await follow('ANONYMOUS', 'recipe_source')).toMatchObject({ code: 0, stdout: 'stop\ndeploy\nstart\n' });
-  expect(await follow('ANONYMOUS', 'recipe_old')).toMatchObject(refused);
-  expect(await follow('shop_data-superseded-TIME', 'recipe_typo')).toMatchObject(refused);
+  expect(await follow(rename, 'recipe_typo')).toEqual(refused);
+  expect(await follow(rename, 'recipe_source', { code: 1 })).toEqual(stopped);
+  expect(await volumes('recipe_')).toEqual(['recipe_old', 'recipe_source']);
+  expect(await follow(rename, 'recipe_source')).toEqual({ code: 0, commands: 'stop deploy start' });
+  expect(await follow(rename, 'recipe_old')).toEqual(stopped);
+
+  expect(await follow(goBack, 'recipe_typo')).toEqual(refused);
+  expect(await follow(goBack, 'recipe_old', { to: 'recipe_typo' })).toEqual(refused);
+  expect(await follow(goBack, 'recipe_old', { code: 1 })).toEqual(stopped);
+  const user = await lab.docker('n1', 'run', '-d', '--network=none', '-v', 'recipe_data:/v', BOX_1, 'sleep', '600');
+  const whileInUse = await Promise.all([
+    follow(goBack, 'recipe_old'),
+    follow(rename, 'recipe_data', { to: 'recipe_new' }),
+  ]).finally(() => lab.docker('n1', 'rm', '-f', user));
+  expect(whileInUse).toEqual([stopped, stopped]);
+  expect(await volumes('recipe_')).toEqual(['recipe_data', 'recipe_old', 'recipe_source']);
   expect(await filesIn('recipe_data')).toBe('live');
 
-  expect(await follow('shop_data-superseded-TIME', 'recipe_old')).toMatchObject({ code: 0, stdout: 'stop\nstart\n' });
+  expect(await follow(goBack, 'recipe_old')).toEqual({ code: 0, commands: 'stop start' });
   expect(await filesIn('recipe_data')).toBe('old');
   expect(await filesIn((await volumes('recipe_data-replaced')).sort().at(-1))).toBe('live');
 });
