@@ -21,7 +21,7 @@ function notesOf({ state, nodeState, movingTo, anonymous, node }: VolumeView): s
     superseded: 'superseded by another copy, and kept',
     standby: "a standby's copies",
     copy: 'an unfinished copy',
-    missing: 'no longer there',
+    missing: nodeState === 'away' ? 'not there' : 'no longer there',
   };
   const nodes = { connected: undefined, away: `as last seen: ${node} is away`, removed: `${node} was removed` };
   return [states[state], nodes[nodeState]].filter(Boolean).join('; ');

@@ -1,8 +1,10 @@
 import { shortVolumeName } from '../../../shared/model/storage.ts';
+import { nodeNameOf } from '../state/find.ts';
 import type { Data } from '../state/pins.ts';
+import { isAnswering } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { VolumeMove } from '../state/volumes.ts';
+import type { SetAside, VolumeMove } from '../state/volumes.ts';
 import { dataNamed, describe, isSoleReplica } from './mounts.ts';
 
 // Phrases about data that several commands and views share.
@@ -44,6 +46,25 @@ export function useOriginalHint(volume: string, node: string): string {
   return `"berth volume move ${shortVolumeName(volume)} ${node} --use-original" goes back to the copy that a move left on ${node}, without what was written since`;
 }
 
+/** Why no task may use a copy that is set aside, as said of its node. */
+export function whyAside({ what, volume, rival }: SetAside): string {
+  if (rival !== undefined)
+    return `has a copy of ${volume} that was not chosen after a restore, since ${rival} might have a newer one`;
+  return `has ${what === 'copy' ? 'half a copy' : 'the old copy'} of ${volume} from a move`;
+}
+
+/** How to use an original that is set aside. */
+export function howToUseAside(state: State, { volume, nodeId, rival }: SetAside): string {
+  const node = nodeNameOf(state, nodeId);
+  if (rival === undefined) return useOriginalHint(volume, node);
+  const choose = `"berth volume move ${shortVolumeName(volume)} ${node} --use-original" goes on with the copy on ${node}`;
+  const rivalId = state.nodesByName.get(rival)?.id;
+  if (rivalId !== undefined && !isAnswering(state, rivalId))
+    return `bring ${rival} back, and its copy of ${volume} is used if it is newer; or ${choose}, without what ${rival} may have written`;
+  const hasRival = state.volumes.setAsideByNode.of(rivalId ?? '').get(volume)?.rival !== undefined;
+  return hasRival || rivalId === undefined ? choose : `${rival} has shown no newer copy, so ${choose}`;
+}
+
 /** The command that goes to the standby of a service, if that has a whole copy. */
 export function failoverHint(state: State, service: string): string | undefined {
   const standby = state.volumes.standbyOf(service);
@@ -66,8 +87,7 @@ export function wayBackTo(state: State, volume: string, butNodeId?: string): str
   const [latest] = [...state.volumes.tables.setAside.values()]
     .filter((aside) => aside.volume === volume && aside.what === 'original' && aside.nodeId !== butNodeId)
     .sort((a, b) => b.sinceMs - a.sinceMs);
-  const node = state.nodes.get(latest?.nodeId);
-  return node && useOriginalHint(volume, node.name);
+  return latest && state.nodes.get(latest.nodeId) && howToUseAside(state, latest);
 }
 
 /** Why a service that asks for a standby has no record of one. */

@@ -93,7 +93,9 @@ function replayMarkedMoves(tx: Transaction, surveys: Surveys): MovedVolume[] {
   for (const record of newMarks(state, surveys)) {
     const { volume, nodeId, mark } = record;
     if (!isNewerMark(state, nodeId, volume, mark)) continue;
-    const wasAside = state.volumes.setAsideByNode.of(nodeId).get(volume)?.what === 'original';
+    // A copy with a rival was only waiting for this news.
+    const aside = state.volumes.setAsideByNode.of(nodeId).get(volume);
+    const wasAside = aside?.what === 'original' && aside.rival === undefined;
     if (mark.role !== 'live' && !wasAside) changed.set(setAsideKey(record), record);
     adoptMark(tx, record);
   }
@@ -101,6 +103,8 @@ function replayMarkedMoves(tx: Transaction, surveys: Surveys): MovedVolume[] {
     followLiveCopy(tx, volume);
     const [mark, liveId] = [markOf(state, nodeId, volume), liveNodeOf(state, volume, nodeId)];
     if (liveId === nodeId) return [];
+    // What a failover or a snapshot's restore replaced is kept under a new name, which no slot has.
+    if (mark?.peer === undefined && pinsOf(state, volume).length === 0) return [];
     const newer = liveId ? nodeNameOf(state, liveId) : (mark?.peer ?? null);
     return { volume, newer, others: [nodeNameOf(state, nodeId)], isFollowed: liveId !== undefined };
   });

@@ -3,7 +3,7 @@ import { baseOf, isPerNode } from '../../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { stopsTasks } from '../../state/volumes.ts';
-import { howToChoose, namesOf, useOriginalHint, whatHappensTo } from '../../storage/messages.ts';
+import { howToChoose, howToUseAside, namesOf, whatHappensTo, whyAside } from '../../storage/messages.ts';
 import { dataNameOf, describe, presenceOn } from '../../storage/mounts.ts';
 import { isPartOf, mountedBy } from '../../storage/repinning.ts';
 import type { Affinity, TaskAffinity } from '../filter.ts';
@@ -163,14 +163,12 @@ export class DataAffinityFinder {
         filter: 'data',
         objection(node) {
           const aside = asideOn(node);
-          return (
-            aside && `has ${aside.what === 'copy' ? 'half a copy' : 'the old copy'} of ${aside.volume} from a move`
-          );
+          return aside && whyAside(aside);
         },
         fix(node) {
           const aside = asideOn(node);
-          return aside?.what === 'original' && node
-            ? useOriginalHint(aside.volume, node.name)
+          return aside?.what === 'original'
+            ? howToUseAside(state, aside)
             : 'it is discarded when its node is connected';
         },
       },

@@ -120,9 +120,10 @@ test("a new cluster does not take a move's original for the data", () => {
   expect(allLocations(world.state).map(({ node, state, usedBy }) => [node, state, ...usedBy].join(' '))).toEqual(ON_N2);
 });
 
-function withStandby(isLeased) {
+function withStandby(isLeased, down = []) {
   const taken = backupTaken('before');
   const { world, id } = taken;
+  for (const name of down) world.down(name);
   const standby = { service: 'demo_db', services: ['demo_db'], stagingId: 's', leaseId: 'l', isLeased, sinceMs: 0 };
   world.state.volumes.tables.standby.put({ ...standby, liveNodeId: id('n1'), nodeId: id('n2') });
   const confirm = (heard, taskIds = []) => {
@@ -139,7 +140,7 @@ function withStandby(isLeased) {
 test("a service waits for the user's choice while its standby, which may have taken over, has not answered", () => {
   const { world, confirm, places, taskIds } = withStandby(true);
   expect(confirm(['n1', 'n3'], taskIds).map(describeMoved)).toEqual([
-    'a: its standby on n2 has not answered, and may have taken over since. Its services wait until "berth volume move a n1 --use-original" chooses the copy on n1',
+    'a: its standby on n2 has not answered, and may have taken over since. Bring n2 back; or its services wait until "berth volume move a n1 --use-original" chooses the copy on n1',
   ]);
   expect(places()).toEqual(['n1 original']);
   world.run((tx) => useOriginal(tx, 'a', { to: 'n1', useOriginal: true }, 'ann'));
@@ -151,4 +152,25 @@ test('a service goes on if its standby has answered, or if it needs no lease and
   const { confirm, taskIds } = withStandby(false);
   expect(confirm(['n1'], taskIds)).toEqual([]);
   expect(withStandby(false).confirm(['n1'])).toMatchObject([{ unheardStandby: 'n2' }]);
+});
+
+test('a standby that had taken over is used once it is back, and `why` says to bring it back', () => {
+  const { world, id, confirm, places } = withStandby(true, ['n2']);
+  confirm(['n1', 'n3']);
+  world.settle();
+  expect(JSON.stringify(world.why('demo_db'))).toContain('bring n2 back, and its copy of a is used if it is newer; or');
+  world.hello('n2');
+  expect(JSON.stringify(world.why('demo_db'))).toContain('n2 has shown no newer copy, so');
+
+  const replaced = { ...marked('superseded'), name: 'a-superseded-1' };
+  const surveys = new Map([
+    [id('n1'), { volumes: [a()], taskIds: [] }],
+    [id('n2'), { volumes: [marked('live', 'n1'), replaced], taskIds: [] }],
+  ]);
+  let moved = [];
+  world.run((tx) => {
+    moved = followLaterMoves(tx, surveys);
+  });
+  expect(moved.map(describeMoved)).toEqual(['a: the newer copy on n2 is used, and the older one on n1 is kept']);
+  expect(places()).toEqual([...ON_N2, 'n2 superseded']);
 });
