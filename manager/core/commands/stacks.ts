@@ -273,8 +273,9 @@ export function startServices(tx: Transaction, names: string[], actor: string, c
     const { name, update } = service;
     retryFailures(tx, service);
     if (!isStopped(service)) return { name, action: 'unchanged' };
-    // An earlier update's failure must not be reported as this command's.
-    const kept = update?.state === 'completed' ? undefined : update;
+    // An earlier update's failure must not be reported as this command's. Every slot starts with the present spec, so
+    // a paused update has nothing left to hold back.
+    const kept = update?.state === 'completed' || update?.state === 'paused' ? undefined : update;
     state.services.put({ ...service, stoppedAtMs: undefined, job: resumedJob(service, tx.nowMs), update: kept });
     emitServiceEvent(tx, service, 'service.started', 'was started', actor);
     return { name, action: 'update' };

@@ -117,3 +117,29 @@ test('a restart of pending tasks marks no revision as failed, while a deploy tha
   world.deploy({ web: service() }).live(6000);
   expect(failed().slice(1)).toEqual([['web'], []]);
 });
+
+test('a start is judged by its own tasks, and not by an update that was paused before the stop', () => {
+  const world = new World()
+    .deploy({ web: service() })
+    .live(6000)
+    .deploy({ web: service({ image: 'slow' }) })
+    .live(1000);
+  world.report(world.ids().at(-1), { state: 'failed', up: false, exitCode: 1 });
+  expect(world.live(1000).ls().update.state).toBe('paused');
+  world.do(stopServices, ['demo']).live(2000).do(startServices, ['demo']).live(1000);
+  expect(world.progress().verdict).toBe('working');
+  world.passChecks();
+  expect(world.live(6000).progress().verdict).toBe('converged');
+});
+
+test('a release whose update was paused can still be rolled back after a stop and a start', () => {
+  const world = new World()
+    .deploy({ web: service({ replicas: 3 }) })
+    .live(6000)
+    .deploy({ web: service({ replicas: 3, image: 'broken' }) })
+    .live(8000);
+  world.do(stopServices, ['demo']).live(2000).do(startServices, ['demo']).live(8000);
+  expect(world.progress().verdict).toBe('failed');
+  world.do(rollBack, 'demo', undefined).live(30_000);
+  expect(world.up().map(({ image }) => image)).toEqual(['box:1', 'box:1', 'box:1']);
+});
