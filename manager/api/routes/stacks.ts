@@ -3,6 +3,7 @@
 import type { Deployed } from '../../../shared/api/stacks.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import { InputError } from '../../../shared/util/errors.ts';
+import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import { someNames } from '../../../shared/util/text.ts';
 import { updateImages } from '../../core/commands/image-updates.ts';
 import { rebalance } from '../../core/commands/rebalance.ts';
@@ -54,24 +55,28 @@ async function withYaml(reading: Promise<Omit<Deployed, 'yaml'>>): Promise<Deplo
 
 export function stackRoutes(parts: Parts) {
   const { loop, guard, inventory, planner, updates } = parts;
+  // A deploy goes by the stack as it was when the deploy began, as in keeping its images. So a stack's deploys take turns.
+  const deploys = new KeyedMutex();
 
   return {
     'PUT /v1/stacks/:name': async ({ body, params, query, raw }) => {
       if (body.name !== params.name) throw new InputError('the stack in the body is not the one in the path');
-      const { stack, warnings, consent, record } = await prepareStack(parts, body);
-      const applied = await loop.submit((tx) => {
-        // The token is checked again: it may have expired or been revoked while registries and nodes were asked.
-        const about = { stack: stack.name, actor: guard.tokenOf(raw, 'admin').name };
-        return audited(tx, { type: 'stack.deployed', message: `${stack.name} was deployed again`, ...about }, () => {
-          for (const change of tx.track(() => record(tx)).changes) {
-            if (change.kind !== 'login' || !change.after) continue;
-            const message = `the login of ${stack.name} to ${change.after.registry} was set`;
-            tx.audit({ type: 'login.set', message, ...about });
-          }
-          return deployStack(tx, stack, about.actor, { ...consent, isForced: query.force });
+      return deploys.take(body.name, async () => {
+        const { stack, warnings, consent, record } = await prepareStack(parts, body);
+        const applied = await loop.submit((tx) => {
+          // The token is checked again: it may have expired or been revoked while registries and nodes were asked.
+          const about = { stack: stack.name, actor: guard.tokenOf(raw, 'admin').name };
+          return audited(tx, { type: 'stack.deployed', message: `${stack.name} was deployed again`, ...about }, () => {
+            for (const change of tx.track(() => record(tx)).changes) {
+              if (change.kind !== 'login' || !change.after) continue;
+              const message = `the login of ${stack.name} to ${change.after.registry} was set`;
+              tx.audit({ type: 'login.set', message, ...about });
+            }
+            return deployStack(tx, stack, about.actor, { ...consent, isForced: query.force });
+          });
         });
+        return { ...applied, warnings: [...warnings, ...applied.warnings] };
       });
-      return { ...applied, warnings: [...warnings, ...applied.warnings] };
     },
 
     'POST /v1/plan': async ({ body }) => {

@@ -144,3 +144,15 @@ test('a failover goes on if its source is cut off for a moment as the first pass
   ];
   expect(await violationOf(1020, ['n1', 'n2'], operations)).toBeUndefined();
 });
+
+test("a deploy that began before a stack existed doesn't put back an older image than a later deploy pulled", async () => {
+  const up = { type: 'up', project: project('anonymous', { together: undefined }) };
+  const operations = [
+    { type: 'partition', host: 'n2', way: 'both', forMs: 15_237, afterMs: 19_004 },
+    { type: 'crash-manager', at: 'once', isSilent: false, forMs: 2000, afterMs: 3070 },
+    { ...up, isForced: false, afterMs: 6133 },
+    { type: 'move-tags', afterMs: 240 },
+    { ...up, isForced: true, pulls: true, afterMs: 291 },
+  ];
+  expect(await violationOf(8893, ['n2'], operations)).toBeUndefined();
+});
