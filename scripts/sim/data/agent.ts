@@ -1,4 +1,4 @@
-import { PassThrough, Readable } from 'node:stream';
+import { addAbortSignal, PassThrough, Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { EngineError } from '../../../agent/docker/engine.ts';
 import type { HostContext } from '../../../agent/hooks/context.ts';
@@ -34,7 +34,12 @@ export function hookOpener(
     docker = engineApi;
 
     /** Stands in for the agent's HTTP request that uploads or downloads a moving volume or a pass. */
-    async function open(method: string, path: string, body: Readable | undefined): Promise<Readable> {
+    async function open(
+      method: string,
+      path: string,
+      body: Readable | undefined,
+      signal: AbortSignal,
+    ): Promise<Readable> {
       await clock.sleep(host.cable.latencyMs());
       if (host.cable.isCut) throw new Error('no answer from the manager');
       const request = { params: { id: path.split('/').at(-1) }, node: { id: member.nodeId }, raw: body };
@@ -42,7 +47,7 @@ export function hookOpener(
       const answered = api(`${method} ${transferPath(':id')}`, request, { hijack: () => undefined, raw });
       if (body) return answered.then(() => Readable.from([]));
       answered.catch((error: Error) => raw.destroy(error));
-      return raw.on('error', () => undefined);
+      return addAbortSignal(signal, raw).on('error', () => undefined);
     }
 
     const context = {

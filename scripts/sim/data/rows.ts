@@ -101,6 +101,7 @@ export class Rows {
   /** Rises when the manager's disk is replaced. */
   private era = 1;
   private diskReplacedAtMs = Infinity;
+  private restoreSurveyedAtMs = Infinity;
   private lastRow = 0;
 
   constructor(cluster: DataCluster) {
@@ -134,6 +135,11 @@ export class Rows {
     for (const [id, { nodeId }] of this.placements) if (isMeant(nodeId)) this.abandoned.add(id);
   }
 
+  /** The user has confirmed a restore, for which the nodes were last asked at `askedAtMs`. */
+  confirmed(askedAtMs: number): void {
+    this.restoreSurveyedAtMs = askedAtMs;
+  }
+
   hasRows(service: string): boolean {
     return [...this.holdings.values()].some(
       ({ mount, folder, era, ...each }) =>
@@ -160,6 +166,7 @@ export class Rows {
     this.managerStarted();
     this.era++;
     this.diskReplacedAtMs = this.cluster.time.nowMs;
+    this.restoreSurveyedAtMs = Infinity;
     this.reported.clear();
     if (asOfCommit === undefined) this.cluster.time.after(ENGINE_CALL_MS, () => this.forgetOwnerless());
     for (const permission of [...this.permissions]) {
@@ -319,7 +326,9 @@ export class Rows {
         // No agent sees a writer on another host, so there the user's word counts.
         const isTakenForDead = [task, other.task].some(({ id }) => this.abandoned.has(id));
         const isAccepted = where !== host && (isTakenForDead || (!isOwn && this.forced.has(ownerOf(task.stack))));
+        const isUnknown = where !== host && !isOwn && !this.placements.get(task.id)?.known.includes(where.nodeName);
         if (isReplica || isAccepted) journal.reach('two writers, as the user asked');
+        else if (isUnknown) journal.reach('two writers, one on a host that has not joined this cluster');
         else
           journal.violate(
             'second-writer',
@@ -400,6 +409,9 @@ export class Rows {
     const isHeard = [placement?.heard, this.heard()].every((ids) => ids?.includes(nodeId ?? ''));
     if (isAnonymous(source) && !this.reported.has(source) && !isHeard)
       return 'without a first write that was never reported';
+    const isAfterSurvey = (this.firstRowAtMs.get(before.folder) ?? 0) > this.restoreSurveyedAtMs;
+    if (isAnonymous(source) && before.era < this.era && !this.reported.has(source) && isAfterSurvey)
+      return 'without a first write that came as a restore was stopping its container';
     const isRival = isAnonymous(source) && isAnonymous(mount.source) && source !== mount.source;
     const returns = mount.folder?.rows.size && this.givenUp.has(mount.source);
     const wasNeverTold = (this.disturbedUntilMs.get(host.name) ?? -1) >= this.diskReplacedAtMs;

@@ -138,7 +138,10 @@ export class User {
       return backupTakenAt !== null;
     };
     if (!accept(await api<RestoreStatus>('GET /v1/restore'))) return undefined;
-    return accept(await api<RestoreStatus>('POST /v1/restore/confirm'));
+    const askedAtMs = this.cluster.time.nowMs;
+    const isConfirmed = accept(await api<RestoreStatus>('POST /v1/restore/confirm'));
+    if (isConfirmed) rows.confirmed(askedAtMs);
+    return isConfirmed;
   }
 
   private async forVolume(command: Extract<Command, { index: number }>): Promise<unknown> {
