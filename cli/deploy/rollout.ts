@@ -2,7 +2,7 @@
 import type { QueryOf } from '../../shared/api/routes.ts';
 import type { Applied, Progress } from '../../shared/api/schemas.ts';
 import { Unreachable } from '../../shared/client/dial.ts';
-import { HELD_FOR_DATA } from '../../shared/model/task.ts';
+import { HELD_FOR_DATA } from '../../shared/model/storage.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';

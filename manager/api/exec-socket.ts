@@ -1,7 +1,8 @@
 // The WebSocket of `berth exec`, `run` and `cp`, which relays between a client and a task's container.
 import { type WebSocket, WebSocketServer } from 'ws';
 import type { z } from 'zod';
-import { AWAITS_CLIENT, HELD_FOR_DATA, type TerminalSize } from '../../shared/model/task.ts';
+import { HELD_FOR_DATA } from '../../shared/model/storage.ts';
+import { AWAITS_CLIENT, type TerminalSize } from '../../shared/model/task.ts';
 import {
   type Copy,
   EXEC_PATH,

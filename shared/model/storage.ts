@@ -1,5 +1,8 @@
 // What kind of storage a volume or a bound path is.
 
+/** Starts the reason of a task that its agent refuses to start, to protect data. The agent keeps retrying. */
+export const HELD_FOR_DATA = 'not started, to protect its data';
+
 const NETWORK_VOLUME_TYPE = /^(nfs\d?|cifs|smb\w*|ceph|glusterfs|lustre|9p|davfs|fuse\..+)$/;
 
 export function isLocalVolume(driver = 'local', options: Record<string, string> = {}): boolean {

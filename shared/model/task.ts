@@ -9,8 +9,6 @@ import { Id } from './values.ts';
 export const MAX_REASON_LENGTH = 1000;
 /** Starts the reason of a stopped task whose CSI volume, CNI network or the like can't be released yet. */
 export const UNRELEASED = "it has stopped, and what it held can't be released";
-/** Starts the reason of a task that its agent refuses to start, to protect data. The agent keeps retrying. */
-export const HELD_FOR_DATA = 'not started, to protect its data';
 export const MAX_ANONYMOUS_TARGETS = 50;
 
 /**

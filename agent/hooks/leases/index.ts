@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { RENEW_EVERY_MS, Renewals } from '../../../shared/model/lease.ts';
-import { type Assignment, HELD_FOR_DATA, type TaskLease } from '../../../shared/model/task.ts';
+import { HELD_FOR_DATA } from '../../../shared/model/storage.ts';
+import type { Assignment, TaskLease } from '../../../shared/model/task.ts';
 import { CHECK_LEASE, GRANT_LEASES } from '../../../shared/protocol/standby.ts';
 import { type Cancel, every } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';

@@ -1,6 +1,6 @@
 import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
-import { HELD_FOR_DATA } from '../../../shared/model/task.ts';
+import { HELD_FOR_DATA } from '../../../shared/model/storage.ts';
 import { COPY_LABEL, type MoveMark, type VolumeMark } from '../../../shared/protocol/volume-marks.ts';
 import {
   type CopyMethod,

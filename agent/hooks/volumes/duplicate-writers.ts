@@ -1,6 +1,6 @@
 import type Docker from 'dockerode';
-import { isAnonymous, isSystemPath, shortVolumeName } from '../../../shared/model/storage.ts';
-import { type Assignment, HELD_FOR_DATA } from '../../../shared/model/task.ts';
+import { HELD_FOR_DATA, isAnonymous, isSystemPath, shortVolumeName } from '../../../shared/model/storage.ts';
+import type { Assignment } from '../../../shared/model/task.ts';
 import {
   imageName,
   programOf,

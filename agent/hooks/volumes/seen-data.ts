@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { isAnonymous, shortVolumeName } from '../../../shared/model/storage.ts';
-import { type Assignment, HELD_FOR_DATA } from '../../../shared/model/task.ts';
+import { HELD_FOR_DATA, isAnonymous, shortVolumeName } from '../../../shared/model/storage.ts';
+import type { Assignment } from '../../../shared/model/task.ts';
 import type { PathStorage } from '../../../shared/protocol/volumes.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import { messageOf } from '../../../shared/util/errors.ts';

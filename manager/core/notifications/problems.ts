@@ -3,7 +3,7 @@
 
 import type { ClusterEvent } from '../../../shared/api/schemas.ts';
 import { parseReference } from '../../../shared/model/image-reference.ts';
-import { HELD_FOR_DATA } from '../../../shared/model/task.ts';
+import { HELD_FOR_DATA } from '../../../shared/model/storage.ts';
 import type { Finding } from '../../../shared/protocol/doctor.ts';
 import type { DiskUsage } from '../../../shared/protocol/usage.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';

@@ -1,6 +1,5 @@
 import type { UnpinRequest, VolumeChange } from '../../../shared/api/volumes.ts';
-import { isAnonymous, shortVolumeName } from '../../../shared/model/storage.ts';
-import { HELD_FOR_DATA } from '../../../shared/model/task.ts';
+import { HELD_FOR_DATA, isAnonymous, shortVolumeName } from '../../../shared/model/storage.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { type Data, dataKey, type Pin, pinKey } from '../state/pins.ts';
 import { baseOf, holdsRoom, isAnswering, isWanted } from '../state/queries.ts';

@@ -1,5 +1,5 @@
 import type { Progress, Verdict } from '../../../shared/api/schemas.ts';
-import { HELD_FOR_DATA } from '../../../shared/model/task.ts';
+import { HELD_FOR_DATA } from '../../../shared/model/storage.ts';
 import { plural } from '../../../shared/util/quantity.ts';
 import { networkWarnings } from '../network/warnings.ts';
 import { describeWait, unmetDependencies } from '../orchestrator/dependencies.ts';

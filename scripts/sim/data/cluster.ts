@@ -1,8 +1,8 @@
 import { holdRestoredState } from '../../../manager/core/commands/restore/hold.ts';
 import { entriesOf, readState } from '../../../manager/store/codec.ts';
 import type { Entry } from '../../../manager/store/store.ts';
-import { isAnonymous } from '../../../shared/model/storage.ts';
-import { type Assignment, HELD_FOR_DATA } from '../../../shared/model/task.ts';
+import { HELD_FOR_DATA, isAnonymous } from '../../../shared/model/storage.ts';
+import type { Assignment } from '../../../shared/model/task.ts';
 import { sha256 } from '../../../shared/util/canonical.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { Dice } from '../dice.ts';

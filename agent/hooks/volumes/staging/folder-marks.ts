@@ -1,4 +1,5 @@
-import { type Assignment, HELD_FOR_DATA } from '../../../../shared/model/task.ts';
+import { HELD_FOR_DATA } from '../../../../shared/model/storage.ts';
+import type { Assignment } from '../../../../shared/model/task.ts';
 import { MoveMark } from '../../../../shared/protocol/volume-marks.ts';
 import { EngineError } from '../../../docker/engine.ts';
 import { PersistentMap } from '../../../util/persistent-map.ts';

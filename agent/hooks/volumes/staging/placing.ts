@@ -1,8 +1,8 @@
 // Puts a staged copy in the place of the node's data, by renames. What was there is set aside, and never deleted. Each step
 // is noted first and can be repeated, so a placing that a crash has cut off is finished later, and no task starts meanwhile.
 import { z } from 'zod';
-import { isVolumeName, shortVolumeName } from '../../../../shared/model/storage.ts';
-import { type Assignment, HELD_FOR_DATA } from '../../../../shared/model/task.ts';
+import { HELD_FOR_DATA, isVolumeName, shortVolumeName } from '../../../../shared/model/storage.ts';
+import type { Assignment } from '../../../../shared/model/task.ts';
 import { type Replaces, Source } from '../../../../shared/protocol/staging.ts';
 import { COPY_LABEL } from '../../../../shared/protocol/volume-marks.ts';
 import { EngineError } from '../../../docker/engine.ts';

@@ -22,7 +22,7 @@ import { recordPaths } from '../../../../manager/core/storage/inventory.ts';
 import { allLocations } from '../../../../manager/core/storage/locations.ts';
 import { unpinOnRequest } from '../../../../manager/core/storage/repinning.ts';
 import { fullSet } from '../../../../manager/dispatcher/assignments.ts';
-import { HELD_FOR_DATA } from '../../../../shared/model/task.ts';
+import { HELD_FOR_DATA } from '../../../../shared/model/storage.ts';
 import { Unconfirmed } from '../../../../shared/util/errors.ts';
 import { bind, on, service, stackOf, volume, World } from '../../world.ts';
 

@@ -9,7 +9,7 @@ import { recordPaths, recordVolumes, updateInventory } from '../../../../manager
 import { allLocations } from '../../../../manager/core/storage/locations.ts';
 import { unpin, unpinOnRequest } from '../../../../manager/core/storage/repinning.ts';
 import { fullSet } from '../../../../manager/dispatcher/assignments.ts';
-import { HELD_FOR_DATA } from '../../../../shared/model/task.ts';
+import { HELD_FOR_DATA } from '../../../../shared/model/storage.ts';
 import { bind, on, service, volume, World } from '../../world.ts';
 
 const NODES = ['n1', 'n2', 'n3'];
