@@ -13,11 +13,12 @@ interface CreateFlags {
   label?: string[];
 }
 
-function notesOf({ state, nodeState, movingTo, anonymous, node }: VolumeView): string {
+function notesOf({ state, nodeState, movingTo, anonymous, node, pinned }: VolumeView): string {
   const states = {
     present: anonymous && `anonymous, at ${anonymous.target} of ${anonymous.service}`,
     moving: `being moved to ${movingTo}`,
-    original: 'the original, kept from a move',
+    original:
+      pinned.length > 0 ? `may be the newest copy; see \`berth why ${pinned[0]}\`` : 'the original, kept from a move',
     superseded: 'superseded by another copy, and kept',
     standby: "a standby's copies",
     copy: 'an unfinished copy',

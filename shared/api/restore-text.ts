@@ -7,7 +7,7 @@ export function describeMoved({ volume, newer, others, isFollowed, unheardStandb
   const choose = (node: string): string => `"berth volume move ${volume} ${node} --use-original"`;
   if (isFollowed) return `${volume}: the newer copy on ${newer} is used, and the older one on ${where} is kept`;
   if (unheardStandby)
-    return `${volume}: its standby on ${unheardStandby} has not answered, and may have taken over since. Bring ${unheardStandby} back; or its services wait until ${choose(where)} chooses the copy on ${where}`;
+    return `${volume}: its standby on ${unheardStandby} has not answered, and may have taken over since. Its services wait until ${unheardStandby} is back with a newer copy, or until ${choose(where)} chooses the copy on ${where}`;
   if (newer !== null)
     return `${volume}: the newer copy is on ${newer}, which has to join again. Its services wait for that, or until ${choose(where)} chooses the older one on ${where}`;
   if (others.length === 1)

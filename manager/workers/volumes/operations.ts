@@ -144,6 +144,11 @@ const REMOVAL_CHECKS: ((removal: Removal) => string | false | undefined)[] = [
     if (!live[0] || isReachable) return false;
     return `this may be the last copy of ${name}, since that on ${live[0].node} is out of reach; ${wayBackTo(state, name)}`;
   },
+  function isAwaited({ location: { name, node, pinned, state }, forget }) {
+    if (forget || state !== 'original' || pinned.length === 0) return false;
+    const ways = `"berth why ${pinned[0]}" says how to choose a copy, and "berth volume unpin ${name} --node ${node}" gives this one up`;
+    return `this may be the newest copy of ${name}, and ${pinned[0]} waits for it; ${ways}`;
+  },
   function holdsStandbyCopy({ location: { name, usedBy, state } }) {
     return (
       state === 'standby' &&

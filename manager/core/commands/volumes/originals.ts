@@ -93,9 +93,11 @@ export function useOriginal(tx: Transaction, volume: string, request: MoveReques
     supersede(tx, from.nodeId, name, to.id);
     repin(tx, name, from.nodeId, to.id);
   }
-  const warnings = from
-    ? [`what was written on ${from.node} since the move is not in the original; it stays there, unused`]
-    : [];
+  const left = (node: string): string =>
+    rival === undefined
+      ? `what was written on ${node} since the move is not in the original; it stays there, unused`
+      : `the copy on ${node} stays there, unused`;
+  const warnings = from ? [left(from.node)] : [];
   const route = { volumes, from: from?.node ?? 'no node', to: to.name, services: [...services].sort() };
   return endMove(tx, {
     id: tx.random.id(),

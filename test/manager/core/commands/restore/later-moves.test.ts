@@ -5,6 +5,7 @@ import { useOriginal } from '../../../../../manager/core/commands/volumes/origin
 import { recordVolumes } from '../../../../../manager/core/storage/inventory.ts';
 import { allLocations } from '../../../../../manager/core/storage/locations.ts';
 import { pendingMarks } from '../../../../../manager/core/storage/marks.ts';
+import { removeVolume } from '../../../../../manager/workers/volumes/operations.ts';
 import { describeMoved } from '../../../../../shared/api/restore-text.ts';
 import { service, World } from '../../../world.ts';
 
@@ -140,7 +141,7 @@ function withStandby(isLeased, down = []) {
 test("a service waits for the user's choice while its standby, which may have taken over, has not answered", () => {
   const { world, confirm, places, taskIds } = withStandby(true);
   expect(confirm(['n1', 'n3'], taskIds).map(describeMoved)).toEqual([
-    'a: its standby on n2 has not answered, and may have taken over since. Bring n2 back; or its services wait until "berth volume move a n1 --use-original" chooses the copy on n1',
+    'a: its standby on n2 has not answered, and may have taken over since. Its services wait until n2 is back with a newer copy, or until "berth volume move a n1 --use-original" chooses the copy on n1',
   ]);
   expect(places()).toEqual(['n1 original']);
   world.run((tx) => useOriginal(tx, 'a', { to: 'n1', useOriginal: true }, 'ann'));
@@ -173,4 +174,14 @@ test('a standby that had taken over is used once it is back, and `why` says to b
   });
   expect(moved.map(describeMoved)).toEqual(['a: the newer copy on n2 is used, and the older one on n1 is kept']);
   expect(places()).toEqual([...ON_N2, 'n2 superseded']);
+});
+
+test('the copy that a service waits for is not removed as if it were left from a move', async () => {
+  const { world, confirm } = withStandby(true);
+  confirm(['n1', 'n3']);
+  world.settle();
+  const parts = { loop: { read: async (view) => view(world.state) }, inventory: { survey: async () => undefined } };
+  await expect(removeVolume(parts, { name: 'a', node: 'n1' }, 'ann')).rejects.toThrow(
+    'this may be the newest copy of a, and demo_db waits for it',
+  );
 });
