@@ -243,6 +243,8 @@ test('the target of a cancelled move removes the image that it fetched for the m
   await eventually(async () => (await idsOn('n1')).includes(id));
   await cluster.berth('volume', 'move', 'staying_data', '--cancel');
   await eventually(async () => !(await idsOn('n1')).includes(id), { timeoutMs: 60_000 });
+  // If the move was cancelled before it stopped the task, this same container is started again.
+  await lab.docker('n2', 'exec', task.containerId, 'rm', '/hold');
   await lab.docker('n2', 'kill', task.containerId);
   await move;
 });
