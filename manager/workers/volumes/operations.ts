@@ -20,7 +20,8 @@ import {
   locationOn,
   type VolumeLocation,
 } from '../../core/storage/locations.ts';
-import { wayBackTo } from '../../core/storage/messages.ts';
+import { unpinCommand, wayBackTo } from '../../core/storage/messages.ts';
+import { dataNamed } from '../../core/storage/mounts.ts';
 import { unpin, usersOf } from '../../core/storage/repinning.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
 import type { InventoryWorker } from '../inventory.ts';
@@ -146,7 +147,7 @@ const REMOVAL_CHECKS: ((removal: Removal) => string | false | undefined)[] = [
   },
   function isAwaited({ location: { name, node, pinned, state }, forget }) {
     if (forget || state !== 'original' || pinned.length === 0) return false;
-    const ways = `"berth why ${pinned[0]}" says how to choose a copy, and "berth volume unpin ${name} --node ${node}" gives this one up`;
+    const ways = `"berth why ${pinned[0]}" says how to choose a copy, and ${unpinCommand(dataNamed(name), node)} gives this one up`;
     return `this may be the newest copy of ${name}, and ${pinned[0]} waits for it; ${ways}`;
   },
   function holdsStandbyCopy({ location: { name, usedBy, state } }) {
