@@ -9,7 +9,7 @@ const MANUAL = readFileSync(new URL('../../docs/data.md', import.meta.url), 'utf
 /** Runs the recipe that has this placeholder, with a `berth` that prints its command and ends with `code`. */
 async function follow(placeholder, typed, { to = 'recipe_data', code = 0 } = {}) {
   const recipe = MANUAL.split('```').find((block) => block.includes(`; from=${placeholder}\n`));
-  const script = recipe.slice(3).replace(placeholder, typed).replace('shop_data', to).replace('busybox', BOX_1);
+  const script = recipe.slice(3).replace(placeholder, typed).replace('shop_data', to).replaceAll('busybox', BOX_1);
   const result = await lab.run('n1', ['sh', '-c', `berth() { echo "berth $1"; return ${code}; }\n${script}`]);
   return { code: result.code, commands: (result.stdout.match(/(?<=^berth ).*/gm) ?? []).join(' ') };
 }
@@ -44,6 +44,7 @@ test('the recipes change nothing and start nothing after a mistake, and delete n
     follow(rename, 'recipe_data', { to: 'recipe_new' }),
   ]).finally(() => lab.docker('n1', 'rm', '-f', user));
   expect(whileInUse).toEqual([stopped, stopped]);
+  expect(await volumes('recipe_')).toEqual(['recipe_data', OLD, 'recipe_source']);
   expect(await filesIn('recipe_data')).toBe('live');
 
   expect(await follow(goBack, '$to-superseded-1')).toEqual({ code: 0, commands: 'stop start' });
