@@ -28,8 +28,8 @@ const CHANGING_FOLDER = /^(\/var(\/lib)?|\/run(\/media(\/[^/]+)?)?|\/media(\/[^/
 /** The record of a volume or a bound path, as it was when a task last used it. This is the format of the file. */
 const Seen = z.object({
   /**
-   * The id of the pin under which a task used the data. Undefined if a manager has asked about the path, but no task
-   * has used it.
+   * The id of the pin under which a task used the data. Undefined if a manager has asked about the path, or a copy
+   * has been placed there, but no task has used it.
    */
   pin: z.string().optional(),
   /** The mount point of the file system that held the folder. */
@@ -146,7 +146,7 @@ export class SeenData {
       const { mountPoint = '/' } = fileSystemOf(table, at.realPath) ?? {};
       const now = storageAt(table, at);
       const isData = now.backing === 'network' || (now.backing === 'disk' && at.kind !== 'empty');
-      if (saved?.pin === undefined && mountPoint !== '/' && isData) news.set(path, { mountPoint });
+      if (saved?.pin === undefined && mountPoint !== '/' && isData) news.set(path, { ...saved, mountPoint });
       return now;
     });
     await this.remember(news);
@@ -155,9 +155,14 @@ export class SeenData {
 
   /** What has been lost of a volume or a bound path since a task last used it, in words for the user. */
   async lossOf(source: string): Promise<string | undefined> {
-    const pin = this.saved.all.get(source)?.pin ?? '';
-    const type = source.startsWith('/') ? 'bind' : 'volume';
-    return (await this.examine({ type, source, name: source, target: '', pin, followsMounts: false })).loss;
+    return (await this.examineAlone(source)).loss;
+  }
+
+  /** Records a copy that has just been placed. It could be lost before its task starts, which may be days later. */
+  async notePlaced(source: string): Promise<void> {
+    await this.forget(source);
+    const { now } = await this.examineAlone(source);
+    if (now) await this.remember(new Map([[source, { ...now, pin: undefined }]]));
   }
 
   /** Call this when the user has removed or replaced the data, so that the change is not taken for a loss. */
@@ -165,11 +170,17 @@ export class SeenData {
     if (this.saved.all.has(volume)) await this.saved.save(volume, undefined);
   }
 
+  /** Examines a volume or a bound path by its record, with no task. */
+  private examineAlone(source: string): Promise<Verdict> {
+    const pin = this.saved.all.get(source)?.pin ?? '';
+    const type = source.startsWith('/') ? 'bind' : 'volume';
+    return this.examine({ type, source, name: source, target: '', pin, followsMounts: false });
+  }
+
   private async examine(expected: Expected): Promise<Verdict> {
     const { type, source, pin, mayBeEmpty, wasSeen } = expected;
     const saved = this.saved.all.get(source);
-    // A record counts if it is of this pin. So does one from a manager's question, unless the user has given the data
-    // up.
+    // A record counts if it is of this pin. So does one with no pin, unless the user has given the data up.
     const before = saved?.pin === pin || (saved?.pin === undefined && !mayBeEmpty) ? saved : undefined;
     if (type === 'bind') return this.examineFolder(source, expected, before);
     const what = `the ${isAnonymous(source) ? 'anonymous ' : ''}volume ${shortVolumeName(source)}`;
@@ -200,7 +211,7 @@ export class SeenData {
       : before?.mountPointsBelow?.find((point) => !isMounted(table, point));
     if (below) return { loss: `the disk that was in ${folder} is not mounted at ${below}` };
     if (found.kind !== 'missing') return this.compare(folder, found, table, expected, before);
-    const wasThere = before?.pin === undefined ? expected.wasSeen : !before.isVolatile;
+    const wasThere = before?.pin === undefined ? expected.wasSeen || before?.isVolatile === false : !before.isVolatile;
     return wasThere ? { loss: `${folder} is gone, or its disk is not mounted` } : {};
   }
 

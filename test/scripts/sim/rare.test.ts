@@ -156,3 +156,20 @@ test("a deploy that began before a stack existed doesn't put back an older image
   ];
   expect(await violationOf(8893, ['n2'], operations)).toBeUndefined();
 });
+
+test("a task doesn't start if its disk is unmounted between a failover and its first start", async () => {
+  const up = (stack, place, standby) => ({
+    type: 'up',
+    project: project(place, { stack, standby: { maxLagMs: 12_000, ...standby }, together: undefined }),
+    afterMs: 1500,
+  });
+  const operations = [
+    { ...up('a', 'disk', { everyMs: 10_000, failover: 'auto', maxPauseMs: 1000 }), isForced: true },
+    up('b', 'volume', { everyMs: 4000, failover: 'manual' }),
+    { type: 'failover', stack: 'a', afterMs: 5645 },
+    { type: 'partition', host: 'n2', way: 'both', forMs: 17_976, afterMs: 1866 },
+    { type: 'unmount', host: 'n1', mountPoint: '/mnt/disk', forMs: 22_267, afterMs: 21_299 },
+  ];
+  const hosts = ['n1', 'n2'].map((name) => ({ name, labels: {}, memoryGib: 8, gpus: 0, isManager: name === 'n1' }));
+  expect((await run({ family: 'data', seed: 10_159, hasFstab: false, hosts, operations })).violation).toBeUndefined();
+});

@@ -195,7 +195,7 @@ export class Placer {
     await files.makeFolder(tree.folder);
     await files.moveEntries({ folder: area.folderOf(name, side), only: tree.only }, tree.folder);
     await files.flush(tree.folder);
-    await seen.forget(boundPathOf(context, name));
+    await seen.notePlaced(boundPathOf(context, name));
     await (isVolumeName(name) ? copies.unmark(name) : folderMarks.clear(boundPathOf(context, name)));
   }
 }

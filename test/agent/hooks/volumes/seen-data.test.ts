@@ -1,4 +1,4 @@
-import { mkdirSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, realpathSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { hostDisk } from '../../../../agent/hooks/volumes/disk.ts';
 import { SeenData } from '../../../../agent/hooks/volumes/seen-data.ts';
@@ -25,6 +25,7 @@ async function node() {
         pinned: [{ target: '/db', name: source, pin: 'first', ...more }],
       }),
     ask: async () => (await (await open()).storageOf([source], await disk.look([source])))[0],
+    notePlaced: async () => (await open()).notePlaced(source),
     fill() {
       mkdirSync(source, { recursive: true });
       writeFileSync(`${source}/rows`, '1');
@@ -93,6 +94,23 @@ test('a disk is waited for at the first start, if /etc/fstab has it or a manager
   asked.table.mounted.pop();
   expect(await asked.ask()).toMatchObject({ isUnmounted: true });
   await expect(asked.guard()).rejects.toThrow('is not mounted');
+});
+
+test('a copy that was placed is waited for, though no task has used it yet', async () => {
+  const { dir, source, table, guard, ask, fill, notePlaced } = await node();
+  fill();
+  table.mounted.push(mounted(dir));
+  await notePlaced();
+  await ask();
+  table.mounted.pop();
+  await expect(guard()).rejects.toThrow(`is not mounted at ${dir};`);
+  table.mounted.push(mounted(dir));
+  renameSync(source, `${source}.away`);
+  await expect(guard()).rejects.toThrow('is gone');
+  mkdirSync(source);
+  await expect(guard()).rejects.toThrow('has been replaced by an empty one');
+  renameSync(`${source}.away`, source);
+  await guard();
 });
 
 test('a folder in memory may be gone after a reboot', async () => {
