@@ -5,7 +5,7 @@ import type { RegistryLogins } from '../../../shared/model/image.ts';
 import { fullName, referenceOf } from '../../../shared/model/image-reference.ts';
 import type { ServiceSpec, StackSpec, TaskSpec } from '../../../shared/model/spec.ts';
 import { type Current, type Found, pinnedImageOf } from '../../core/images/pinning.ts';
-import { knownImages, previousImage, writtenBy } from '../../core/images/previous.ts';
+import { knownImages, type NodeReport, previousImage, writtenBy } from '../../core/images/previous.ts';
 import { startedTasks } from '../../core/images/running.ts';
 import { servicesWithData } from '../../core/images/uses.ts';
 import type { Service } from '../../core/state/records.ts';
@@ -21,9 +21,12 @@ export interface ServiceRequest {
   deployed: Service | undefined;
   /** What the registry said of the image. */
   found: Found;
-  /** The service gets the latest image whatever it has run, so the nodes need not be searched for the old one. */
+  /** The service gets the latest image whatever it has run, so its old one need not be found. */
   getsLatest: boolean;
 }
+
+/** By the name of a service in the file: what each node knows of its earlier containers and images. */
+type NodeReports = Map<string, NodeReport[]>;
 
 function hasSameName(one: TaskSpec, other: TaskSpec): boolean {
   return fullName(one.container.image) === fullName(other.container.image);
@@ -60,34 +63,39 @@ async function imageOfDeployed(
     : undefined;
 }
 
-/** A service that is new to the cluster may have run before: under Compose, or until its stack was removed. */
+/**
+ * Asks the nodes about those of a stack's services that are new to the cluster. Such a service may have run before:
+ * under Compose, or until its stack was removed.
+ */
+export async function reportsOnNew(parts: StepParts, stack: StackSpec, added: ServiceSpec[]): Promise<NodeReports> {
+  const queries = added
+    .map(({ name, task }) => ({ name, image: task.container.image, data: writtenBy(task) }))
+    .filter(({ image }) => referenceOf(image) !== undefined && !image.includes('@'));
+  const stackData = stack.services.flatMap(({ task }) => writtenBy(task));
+  const survey = queries.length > 0 ? await parts.surveyStack(stack, 'required') : undefined;
+  const reports = survey ? await reportsFromNodes(parts, { stack: stack.name, stackData, survey }, queries) : [];
+  return new Map(queries.map(({ name }, index) => [name, reports[index] ?? []]));
+}
+
 async function imagesOfNew(
   parts: StepParts,
   stack: StackSpec,
   requests: ServiceRequest[],
-  logins: RegistryLogins,
+  { logins, reports }: { logins: RegistryLogins; reports: NodeReports },
 ): Promise<(Current | undefined)[]> {
-  const queries = requests.map(({ sent: { name, task } }) => ({
-    name,
-    image: task.container.image,
-    data: writtenBy(task),
-  }));
-  const stackData = stack.services.flatMap(({ task }) => writtenBy(task));
-  const survey = queries.length > 0 ? await parts.surveyStack(stack, 'required') : undefined;
-  const reports = survey ? await reportsFromNodes(parts, { stack: stack.name, stackData, survey }, queries) : [];
   const known = await parts.loop.read((state) =>
     knownImages(
       state,
-      queries.map(({ image }) => image),
+      requests.map(({ sent }) => sent.task.container.image),
     ),
   );
-  const finding = requests.map(async ({ name: service, sent: { task }, found }, index) => {
+  const finding = requests.map(async ({ name: service, sent: { name, task }, found }) => {
     // The manager deletes the shipped image of a removed service that left no data.
     const usable = (known.get(fullName(task.container.image)) ?? []).filter(
       ({ pinned, removedAtMs }) => !removedAtMs || (pinned.shipped ?? []).every(({ id }) => parts.imageStore.has(id)),
     );
     const about = { stack: stack.name, service, task, logins, latest: digestOf(found) };
-    const previous = previousImage(about, usable, reports[index] ?? [], about.latest);
+    const previous = previousImage(about, usable, reports.get(name) ?? [], about.latest);
     if (!previous?.onNode) return previous;
     return { node: previous.onNode.node, pinned: await pinnedFrom(parts, about, previous.onNode.image) };
   });
@@ -99,14 +107,11 @@ export async function currentImages(
   parts: StepParts,
   stack: StackSpec,
   requests: ServiceRequest[],
-  logins: RegistryLogins,
+  { logins, reports }: { logins: RegistryLogins; reports: NodeReports },
 ): Promise<Map<string, Current | undefined>> {
-  const isTag = (image: string): boolean => referenceOf(image) !== undefined && !image.includes('@');
-  const added = requests.filter(
-    ({ deployed, getsLatest, sent }) => !deployed && !getsLatest && isTag(sent.task.container.image),
-  );
+  const added = requests.filter(({ getsLatest, sent }) => !getsLatest && reports.has(sent.name));
   const [previous, running] = await Promise.all([
-    imagesOfNew(parts, stack, added, logins),
+    imagesOfNew(parts, stack, added, { logins, reports }),
     Promise.all(
       requests.map((request) => request.deployed && imageOfDeployed(parts, request, request.deployed, logins)),
     ),

@@ -21,7 +21,7 @@ import type { Service } from '../../core/state/records.ts';
 import type { Transaction } from '../../core/state/transaction.ts';
 import { openLogin } from '../images/look-up.ts';
 import type { Vault } from '../secrets/vault.ts';
-import { currentImages } from './current-images.ts';
+import { currentImages, reportsOnNew } from './current-images.ts';
 import type { DeployParts, Preparation, StepParts } from './prepare.ts';
 
 /** Logins are no part of any spec, so a new password replaces no task. A login that isn't sent stays as it is. */
@@ -105,7 +105,11 @@ export async function resolveImages(parts: StepParts, { logins = {}, ...sent }: 
     nowMs,
   }));
   const images = sent.services.filter(({ task }) => wantsLookUp(task)).map(({ task }) => task.container.image);
-  const answers = await registries.forDeploy({ stack: stackName, images, logins });
+  const added = sent.services.filter(({ name }) => !deployed.has(`${stackName}_${name}`));
+  const [answers, reports] = await Promise.all([
+    registries.forDeploy({ stack: stackName, images, logins }),
+    reportsOnNew(parts, sent, added),
+  ]);
   const requests = sent.services.map((service) => {
     const { task } = service;
     const name = `${stackName}_${service.name}`;
@@ -115,7 +119,7 @@ export async function resolveImages(parts: StepParts, { logins = {}, ...sent }: 
     const getsLatest = pulls && hasLatest;
     return { name, sent: service, deployed: deployed.get(name), found, pulls, hasLatest, getsLatest };
   });
-  const current = await currentImages(parts, sent, requests, logins);
+  const current = await currentImages(parts, sent, requests, { logins, reports });
   const warnings = new Set<string>();
   // A deploy of only some services doesn't reset the time since the other services' images were last pulled.
   const kept = new Set(sent.keep.map((name) => deployed.get(`${stackName}_${name}`)?.spec.container.image));
