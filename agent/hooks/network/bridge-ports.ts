@@ -144,6 +144,8 @@ export class BridgePorts {
   private triesLeft = 0;
   /** The ports that the loaded rules cover. Undefined if that is not known. */
   private guarded: Set<string> | undefined;
+  /** How many syncs have begun. */
+  private syncCount = 0;
   private isDue = false;
   private syncing: Promise<void> | undefined;
   private warning: string | undefined;
@@ -171,6 +173,12 @@ export class BridgePorts {
     return this.syncing;
   }
 
+  /** Like `look`, but for a later call, which is content with any sync that has begun in the meantime. */
+  lookLater(): () => Promise<void> {
+    const { syncCount } = this;
+    return () => (this.syncCount > syncCount ? this.settled() : this.look());
+  }
+
   async settled(): Promise<void> {
     await this.syncing;
   }
@@ -178,6 +186,7 @@ export class BridgePorts {
   private async syncWhileDue(): Promise<void> {
     while (this.isDue) {
       this.isDue = false;
+      this.syncCount++;
       await this.syncOnce().catch((error: unknown) => {
         const warning = `can't match the bridge's ports to their tasks: ${messageOf(error)}`;
         if (this.triesLeft === 0 && warning !== this.warning) this.context.log.warn({}, warning);

@@ -32,6 +32,14 @@ export interface DatapathConfig {
   address: string;
 }
 
+/** What the next `apply` has to do besides changing the rules. */
+interface Due {
+  peers: boolean;
+  listeners: boolean;
+  /** Sets up the bridge ports of this node's tasks that have begun to serve. */
+  ports?: () => Promise<void>;
+}
+
 function openIptables({ subnet, floating }: NetworkSettings): Promise<void> {
   return ensureIptables(gatewayOf(subnet), floating !== undefined);
 }
@@ -57,7 +65,7 @@ export class Datapath {
   private hostResolvers: string[] = [];
   private directResolvers: string[] = [];
   private socketCounts = '';
-  private due = { peers: false, listeners: false, ports: false };
+  private due: Due = { peers: false, listeners: false };
 
   /** `needsApply` is called when something on the host calls for an `apply`. */
   constructor(context: HostContext, view: View, encryption: Encryption, needsApply: () => void) {
@@ -81,7 +89,8 @@ export class Datapath {
     if (change.full) this.rules = undefined;
     this.due.peers ||= change.peers.length + change.removed.peers.length > 0;
     this.due.listeners ||= change.services.length + change.removed.services.length > 0;
-    this.due.ports ||= change.endpoints.some((each) => each.isServing && subnet && within(each.address, subnet));
+    if (change.endpoints.some((each) => each.isServing && subnet && within(each.address, subnet)))
+      this.due.ports = this.ports.lookLater();
   }
 
   /** Drops the ruleset, so that changes don't pile up in it while nothing applies them. */
@@ -127,13 +136,13 @@ export class Datapath {
 
   async apply(config: DatapathConfig): Promise<void> {
     const { due } = this;
-    this.due = { peers: false, listeners: false, ports: false };
+    this.due = { peers: false, listeners: false };
     try {
       const { rules } = this;
       if (!rules || !sameContent(this.builtFrom, this.inputsOf(config))) return await this.build(config);
       if (due.listeners) await this.findBusyPorts();
       if (due.peers) await this.peers.update(await this.updateEncryption(config, false));
-      if (due.ports) await pause(this.context.clock, PORTS_WAIT_MS, new AbortController().signal, this.ports.look());
+      if (due.ports) await pause(this.context.clock, PORTS_WAIT_MS, new AbortController().signal, due.ports());
       // A port that was published in the meantime hasn't been checked against the host's listeners yet.
       if (this.due.listeners) await this.findBusyPorts();
       rules.setUnreachable(this.view.unreachable);
