@@ -14,6 +14,13 @@ const POLL_MS = 250;
 /** Longer than a manager takes to try a new version and go back, at the default --start-timeout. */
 const OUTAGE_MS = 120_000;
 
+/** What Ctrl-C prints, before and after the manager has accepted the upgrade. */
+const INTERRUPTED = {
+  asking:
+    'The upgrade may not have begun: it goes on only if the manager had the whole request. Either way, run the same command again.',
+  accepted: `The upgrade goes on, and can't be cancelled; it stops if a new version fails. "berth upgrade" waits for it again.`,
+};
+
 interface Flags {
   detach?: boolean;
   timeout?: number;
@@ -91,11 +98,9 @@ function errorOf(view: UpgradeView, { timeout = 0 }: Flags, file: string | undef
   return `${view.error}\nThe log on that machine says more (journalctl -u 'berth*'). To try again: ${again}`;
 }
 
-async function upgrade(context: Context, file: string | undefined, flags: Flags): Promise<void> {
-  const { api, output } = context;
-  const startTimeoutMs = flags.startTimeout;
-  if (file === undefined) await api.call('POST /v1/upgrade', { query: { startTimeoutMs } });
-  else await sendPackage(context, file, startTimeoutMs);
+/** Reports on an upgrade that the manager has accepted, and waits for it unless the user detaches. */
+async function report(context: Context, file: string | undefined, flags: Flags): Promise<void> {
+  const { output } = context;
   const first = await currentView(context, flags);
   const { version, backup } = first;
   if (first.state === 'running') {
@@ -112,6 +117,27 @@ async function upgrade(context: Context, file: string | undefined, flags: Flags)
     error === undefined ? [`${isWhole ? 'Every manager and agent runs' : 'The others run'} ${view.version}.`] : [],
   );
   if (error !== undefined) throw new Error(error);
+}
+
+async function upgrade(context: Context, file: string | undefined, flags: Flags): Promise<void> {
+  const { api, output } = context;
+  const startTimeoutMs = flags.startTimeout;
+  let notice = INTERRUPTED.asking;
+  const interrupted = (): void => {
+    // A terminal has just echoed "^C" on this line.
+    output.printStderr(output.stderr.isTTY ? `\n${notice}` : notice);
+    // The process ends by the signal, so that a shell script which runs it stops too.
+    process.kill(process.pid, 'SIGINT');
+  };
+  process.once('SIGINT', interrupted);
+  try {
+    if (file === undefined) await api.call('POST /v1/upgrade', { query: { startTimeoutMs } });
+    else await sendPackage(context, file, startTimeoutMs);
+    notice = INTERRUPTED.accepted;
+    await report(context, file, flags);
+  } finally {
+    process.off('SIGINT', interrupted);
+  }
 }
 
 export function addUpgrade(program: Command, context: Context): void {

@@ -10,9 +10,13 @@ import {
   symlinkSync,
   writeFileSync,
 } from 'node:fs';
+import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { beforeAll, beforeEach, expect, onTestFinished, test, vi } from 'vitest';
+import { encodeToken } from '../../shared/api/token.ts';
+import { VERSION } from '../../shared/util/version.ts';
+import { runManager } from '../manager/running.ts';
 import { untilPasses } from '../support/eventually.ts';
 import { berth, isolate, scratch } from './support.ts';
 
@@ -150,4 +154,32 @@ test('an agent that is still trying to join stops cleanly, and one with no token
   expect(await launch('agent').exited).toBe(2);
   const agent = await launchUntil('ECONNREFUSED', 'agent', '--join', token, '--name', 'n1');
   expect(await agent.stop('SIGTERM')).toBe(0);
+});
+
+test('Ctrl-C in upgrade says that the upgrade goes on, and how to follow it', async () => {
+  const manager = await runManager({ dataDir, nodeTimeoutMs: 60_000 });
+  const results = { 'upgrade.advance': { state: 'working' } };
+  await manager.connect(await manager.join('n1'), { version: `${VERSION}-rc.1`, results });
+  const first = await launchUntil('Upgrading to', 'upgrade');
+  await first.stop('SIGINT');
+  expect(first.stderr).toMatch(/The upgrade goes on, and can't be cancelled.*"berth upgrade" waits for it/);
+  expect(first.child.signalCode).toBe('SIGINT');
+
+  const second = await launchUntil('Upgrading to', 'upgrade');
+  results['upgrade.advance'].state = 'done';
+  expect([await second.exited, second.stderr]).toEqual([0, expect.not.stringContaining('goes on')]);
+});
+
+test("Ctrl-C in upgrade before the manager has answered doesn't claim that one has begun", async () => {
+  const silent = createServer((socket) => socket.on('error', () => {}).resume());
+  await once(silent.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void silent.close());
+  const managers = [`127.0.0.1:${silent.address().port}`];
+  vi.stubEnv('BERTH_TOKEN', encodeToken({ managers, caHash: '0'.repeat(64), secret: 'a'.repeat(43) }));
+  writeFileSync(join(dataDir, 'new.tgz'), '');
+  const upgrade = launch('upgrade', 'new.tgz', '--json');
+  await once(silent, 'connection');
+  await upgrade.stop('SIGINT');
+  expect(upgrade.stderr).toMatch(/may not have begun.*run the same command again/);
+  expect([upgrade.stdout, upgrade.child.signalCode]).toEqual(['', 'SIGINT']);
 });
