@@ -1,9 +1,10 @@
 // `berth volume move`: starts a move on the manager and reports its progress.
 import type { Command } from 'commander';
+import type { MoveView } from '../../shared/api/volumes.ts';
 import { shortVolumeName } from '../../shared/model/storage.ts';
 import { InputError } from '../../shared/util/errors.ts';
 import type { Context } from '../context.ts';
-import { followMove, movedLine } from '../deploy/moves.ts';
+import { followMove, movedLine, namesIn } from '../deploy/moves.ts';
 import { detachOption, durationMs, examples, nonEmpty } from '../flags.ts';
 
 interface Flags {
@@ -12,6 +13,10 @@ interface Flags {
   cancel?: boolean;
   detach?: boolean;
   timeout?: number;
+}
+
+function wentBackLine(move: MoveView): string {
+  return `Went back to the ${move.volumes.length > 1 ? 'originals' : 'original'} of ${namesIn(move)} on ${move.to}.`;
 }
 
 async function move(context: Context, name: string, to: string, flags: Flags): Promise<void> {
@@ -31,7 +36,7 @@ async function move(context: Context, name: string, to: string, flags: Flags): P
   if (flags.detach) return output.result(begun, () => []);
   await followMove(context, begun, {
     subject: name,
-    done: (last) => (flags.useOriginal ? [] : [movedLine(last)]),
+    done: (last) => [flags.useOriginal ? wentBackLine(last) : movedLine(last)],
     timeout: flags.timeout,
   });
 }
