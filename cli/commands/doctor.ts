@@ -34,7 +34,12 @@ function linesOf({ findings }: Diagnosis): string[] {
 async function checkThisMachine({ dataDir }: Context): Promise<Diagnosis['findings']> {
   const { examineThisHost } = await import('../../agent/index.ts');
   const { savedManagerFindings } = await import('../doctor/saved-managers.ts');
-  const findings = await Promise.all([examineThisHost(dataDir), savedManagerFindings(dataDir)]);
+  const { agentConfigFindings } = await import('../doctor/agent-config.ts');
+  const findings = await Promise.all([
+    examineThisHost(dataDir),
+    agentConfigFindings(dataDir),
+    savedManagerFindings(dataDir),
+  ]);
   return findings.flat().map((finding) => ({ node: null, ...finding }));
 }
 
