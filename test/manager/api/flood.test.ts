@@ -24,7 +24,8 @@ let build: string;
 beforeAll(() => {
   build = mkdtempSync(join(tmpdir(), 'berth-build-'));
   execFileSync('node_modules/.bin/tsc', ['--noCheck', '--outDir', build]);
-  copyFileSync('package.json', join(build, 'package.json'));
+  // tsconfig.json marks the build as a checkout. A daemon would otherwise try to copy it, as an installed program.
+  for (const file of ['package.json', 'tsconfig.json']) copyFileSync(file, join(build, file));
   symlinkSync(resolve('node_modules'), join(build, 'node_modules'));
   return () => rmSync(build, { recursive: true });
 }, 60_000);
@@ -42,13 +43,18 @@ async function cappedManager() {
   const dataDir = tempDir();
   const flags = ['--data-dir', dataDir, '--listen', '127.0.0.1:0', '--node-timeout', '10m', '--log-level', 'error'];
   const args = [`--max-old-space-size=${HEAP_MIB}`, join(build, 'cli/main.js'), 'manager', ...flags];
-  const child = spawn(process.execPath, args, { stdio: ['ignore', 'ignore', 'inherit'] });
+  const child = spawn(process.execPath, args, { stdio: ['ignore', 'ignore', 'pipe'] });
+  let stderr = '';
+  child.stderr.setEncoding('utf8').on('data', (text) => (stderr += text));
+  // If the manager dies, only its own output says why.
+  child.stderr.pipe(process.stderr);
   const exited = once(child, 'exit');
   onTestFinished(() => child.kill('SIGKILL') && exited);
   const credential = await eventually(() => decodeToken(readFileSync(localTokenFile(dataDir), 'utf8').trim()));
   const [admin, wire] = [clientOf(credential), wireTo(credential.managers[0])];
   const secretOf = async (kind) => decodeToken((await admin.call('POST', '/v1/tokens', { kind })).token).secret;
   const joiner = await secretOf('agent');
+  expect(stderr, 'what the manager printed as it started').toBe('');
   return {
     ...{ admin, wire, secretOf, secret: credential.secret },
     async join(name) {
