@@ -15,6 +15,7 @@ import { listInWords } from '../storage/messages.ts';
 import { describe } from '../storage/mounts.ts';
 import { disconnectRuleOf, formerWriter, lostWriter, solelyWritten } from '../storage/writers.ts';
 import { explainAffinityWait } from './affinity-waits.ts';
+import { withoutHeldAdvice } from './restore-hold.ts';
 
 export const NO_MATCHING_NODE = 'no available node matches this global service';
 
@@ -52,8 +53,14 @@ export class Reasons {
     this.affinities = new Affinities(state);
   }
 
-  /** The reason to show beside a task, if there is one. The first case that applies wins. */
+  /** The reason to show beside a task, if there is one. */
   of(task: Task): string | undefined {
+    const reason = this.withAdvice(task);
+    return reason && withoutHeldAdvice(this.state, reason);
+  }
+
+  /** A task's reason, and what the user can do about it. The first case that applies wins. */
+  private withAdvice(task: Task): string | undefined {
     const { status, retry } = task;
     const node = this.state.nodes.get(task.nodeId);
     if (status.reason?.startsWith(UNRELEASED)) return status.reason;

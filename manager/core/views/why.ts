@@ -17,6 +17,7 @@ import { stuckReason } from '../state/stuck.ts';
 import { failoverHint } from '../storage/messages.ts';
 import { projectNotes, projectWarnings } from './projects.ts';
 import { isServing, NO_MATCHING_NODE, Reasons, updateMessage } from './reasons.ts';
+import { withHold } from './restore-hold.ts';
 import { desiredSlots, matchesNoNode } from './slots.ts';
 import { standbyView } from './standbys.ts';
 
@@ -108,7 +109,7 @@ function standbyNotes(state: State, service: Service, nowMs: number): string[] {
 }
 
 /** Asks every filter about every node, for the first pending task, or else for one more task of the service. */
-export function explain(state: State, name: string, nowMs: number): Explanation {
+function explainService(state: State, name: string, nowMs: number): Explanation {
   const service = findService(state, name);
   const slots = desiredSlots(state, service);
   const newest = slots.map(({ current, successor }) => successor ?? current);
@@ -162,4 +163,8 @@ export function explain(state: State, name: string, nowMs: number): Explanation 
     ],
     fix: withFailoverFirst(state, service, unmatched || unplaced.length > 0 ? smallestFix(answers) : null),
   };
+}
+
+export function explain(state: State, name: string, nowMs: number): Explanation {
+  return withHold(state, explainService(state, name, nowMs));
 }
