@@ -150,6 +150,7 @@ export class RestoreGuard {
 
   /** Call this when the hold has ended. */
   end(): void {
+    for (const nodeId of this.differences.keys()) this.parts.state.setGoneTasks(nodeId, []);
     for (const found of [this.differences, this.surveys, this.unsurveyed]) found.clear();
   }
 
@@ -251,6 +252,8 @@ export class RestoreGuard {
       newer: keep.map((id) => names.get(id) ?? id).sort(),
       gone: gone.map(({ spec, slot, id }) => `${spec.service}.${slot}.${id}`).sort(),
     });
+    const goneIds = gone.map(({ id }) => id);
+    state.setGoneTasks(nodeId, goneIds);
     const set = fullSet(state, nodeId);
     return { ...set, tasks: set.tasks.filter(({ id }) => held.has(id)), keep };
   }

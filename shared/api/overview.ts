@@ -38,7 +38,7 @@ export const OverviewService = ServiceView.extend({
  * - `pending`: it has no node.
  * - `waiting`: it has a node, and waits for its turn in an update or for another service.
  * - `failing`: it has failed, keeps exiting, is unhealthy, or replaces tasks that could not be started.
- * - `unknown`: its node is not answering.
+ * - `unknown`: its node is not answering, or lacks a task that a restored backup has.
  */
 export const Condition = z.enum([
   'running',

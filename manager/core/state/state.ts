@@ -127,8 +127,8 @@ export class State {
   servicesVersion = 0;
 
   /**
-   * Called with a node's id when its presence is set, since no commit shows that. A watcher must not write to the
-   * state.
+   * Called with a node's id when its presence or its gone tasks are set, since no commit shows those. A watcher must
+   * not write to the state.
    */
   readonly presenceWatchers = new Set<(nodeId: string) => void>();
   /** The decision steps that threw. They are never stored, so a manager that starts tries them all again. */
@@ -136,6 +136,7 @@ export class State {
 
   private readonly specUsers = new Map<string, number>();
   private readonly presences = new Map<string, Presence>();
+  private readonly goneTaskIds = new Map<string, ReadonlySet<string>>();
 
   get cluster(): Cluster {
     const cluster = this.clusters.get('this');
@@ -161,8 +162,19 @@ export class State {
 
   setPresence(nodeId: string, presence: Presence): void {
     this.presences.set(nodeId, presence);
-    this.touchSlotsOn(nodeId);
-    for (const watcher of this.presenceWatchers) watcher(nodeId);
+    this.announce(nodeId);
+  }
+
+  /** Whether a task's node was found not to have it, during the hold after a restore. */
+  isGone({ id, nodeId }: Task): boolean {
+    return nodeId !== undefined && this.goneTaskIds.get(nodeId)?.has(id) === true;
+  }
+
+  /** Notes the tasks that a restored state has on a node, and the node lacks. It is for the views, and never stored. */
+  setGoneTasks(nodeId: string, taskIds: string[]): void {
+    if (taskIds.length > 0) this.goneTaskIds.set(nodeId, new Set(taskIds));
+    else if (!this.goneTaskIds.delete(nodeId)) return;
+    this.announce(nodeId);
   }
 
   /** Whether any service or task has this spec. */
@@ -194,6 +206,11 @@ export class State {
     const users = (this.specUsers.get(spec.id) ?? 0) + step;
     if (users === 0) this.specUsers.delete(spec.id);
     else this.specUsers.set(spec.id, users);
+  }
+
+  private announce(nodeId: string): void {
+    this.touchSlotsOn(nodeId);
+    for (const watcher of this.presenceWatchers) watcher(nodeId);
   }
 
   private touchSlotsOn(nodeId: string): void {

@@ -15,7 +15,7 @@ import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { Node, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { nodeView } from './nodes.ts';
-import { isServing, type Reasons } from './reasons.ts';
+import { isServing, isStatusKnown, type Reasons } from './reasons.ts';
 import { viewsOfServices } from './services.ts';
 import { slotLabel, summarizeSlots } from './slots.ts';
 
@@ -57,7 +57,7 @@ export function overviewServices(state: State, services: Service[], nowMs: numbe
 function conditionOf(state: State, task: Task): Condition {
   const { status } = task;
   if (task.nodeId === undefined) return 'pending';
-  if (holdsRoom(task) && state.presenceOf(task.nodeId) !== 'heard') return 'unknown';
+  if (holdsRoom(task) && !isStatusKnown(state, task)) return 'unknown';
   if (!isWanted(task)) return 'stopping';
   if (status.state === 'complete') return 'complete';
   if (!holdsRoom(task) || status.crashes || status.unhealthy) return 'failing';

@@ -21,9 +21,17 @@ export const NO_MATCHING_NODE = 'no available node matches this global service';
 
 type Wording = (judge: Judge, offers: Offer[]) => string;
 
-/** Whether a task is up and its node is being heard. What a silent node last reported doesn't count. */
+/**
+ * Whether a task's stored status can be believed. What a silent node last reported can't, nor what a backup says of a
+ * task that its node no longer has.
+ */
+export function isStatusKnown(state: State, task: Task): boolean {
+  return state.presenceOf(task.nodeId) === 'heard' && !state.isGone(task);
+}
+
+/** Whether a task is known to be up. */
 export function isServing(state: State, task: Task | undefined): boolean {
-  return task?.status.up === true && state.presenceOf(task.nodeId) === 'heard';
+  return task?.status.up === true && isStatusKnown(state, task);
 }
 
 /** What went wrong with a service's latest update, if anything did. */
@@ -66,6 +74,7 @@ export class Reasons {
     if (status.reason?.startsWith(UNRELEASED)) return status.reason;
     if (!isWanted(task)) return (status.state === 'failed' && status.reason) || task.stopReason;
     if (task.unplacedAtMs !== undefined) return this.unplaced(task);
+    if (node && this.state.isGone(task)) return `${node.name} doesn't have this task's container`;
     if (node && holdsRoom(task) && this.state.presenceOf(node.id) !== 'heard') return this.unheard(task, node);
     if (node?.engineLostAtMs !== undefined && holdsRoom(task))
       return `${node.name}: ${status.reason ?? "Docker can't be reached"}`;

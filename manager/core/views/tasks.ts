@@ -10,7 +10,7 @@ import { holdsAddress } from '../state/network.ts';
 import { holdsRoom, isStopped, isWanted, occupantsOf } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { isServing, Reasons } from './reasons.ts';
+import { isServing, isStatusKnown, Reasons } from './reasons.ts';
 import { slotLabel } from './slots.ts';
 
 export interface TaskQuery {
@@ -102,7 +102,7 @@ export function taskViews(state: State, query: TaskQuery): TaskView[] {
   return findTasks(state, query).map((task) => {
     const { status, spec } = task;
     const node = state.nodes.get(task.nodeId);
-    const unknown = holdsRoom(task) && state.presenceOf(task.nodeId) !== 'heard';
+    const unknown = holdsRoom(task) && !isStatusKnown(state, task);
     const lanAddresses = holdsRoom(task) ? lanAddressesOf(task) : [];
     return {
       id: task.id,
