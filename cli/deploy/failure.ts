@@ -1,8 +1,10 @@
 // The report that a command prints when a rollout fails or times out.
+import { SUPERSEDED } from '../../shared/api/phrases.ts';
 import type { Progress, ServiceView, TaskView } from '../../shared/api/schemas.ts';
 import type { ManagerApi } from '../../shared/client/api.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
+import { someNames } from '../../shared/util/text.ts';
 import { withDeadline } from '../../shared/util/wait.ts';
 import type { Snapshot } from '../output/progress.ts';
 import { plainLogText, printable } from '../output/text.ts';
@@ -13,7 +15,8 @@ const LOG_LINES = 10;
 const ANSWER_TIMEOUT_MS = 5000;
 const MAX_LOGS_FETCHED = 10;
 
-const KEEPS_TRYING = 'The change stays in place and the cluster keeps trying; `berth ps` shows how it goes.';
+const STAYS = 'stays in place and the cluster keeps trying; `berth ps` shows how it goes.';
+const KEEPS_TRYING = `The change ${STAYS}`;
 
 async function lastLogLines(api: ManagerApi, taskId: string): Promise<string[]> {
   const query = { of: taskId, tail: LOG_LINES };
@@ -45,7 +48,7 @@ function nextStepFor({ name, verdict }: Unfinished, view: ServiceView | undefine
   return KEEPS_TRYING;
 }
 
-async function nextSteps(api: ManagerApi, unfinished: Unfinished[]): Promise<string[]> {
+async function ownNextSteps(api: ManagerApi, unfinished: Unfinished[]): Promise<string[]> {
   const failed = unfinished.filter(({ verdict }) => verdict === 'failed');
   if (failed.length === 0) return [KEEPS_TRYING];
   const ask = async (): Promise<string[]> => {
@@ -62,6 +65,18 @@ async function nextSteps(api: ManagerApi, unfinished: Unfinished[]): Promise<str
     // Report the rollout's failure even if the manager has since stopped answering.
     return ['`berth ls` shows the current state.'];
   }
+}
+
+/** The next steps. A superseded service gets none, since its state is now the later change's doing. */
+async function nextSteps(api: ManagerApi, unfinished: Unfinished[]): Promise<string[]> {
+  const superseded = unfinished.flatMap(({ name, message }) => (message === SUPERSEDED ? name : []));
+  if (superseded.length === 0) return ownNextSteps(api, unfinished);
+  const rest = unfinished.filter(({ message }) => message !== SUPERSEDED);
+  const steps = rest.length > 0 ? await ownNextSteps(api, rest) : [];
+  return [
+    printable(`A later change replaced this one for ${someNames(superseded)}; \`berth ps\` shows how that goes.`),
+    ...steps.map((step) => (step === KEEPS_TRYING ? `The rest of the change ${STAYS}` : step)),
+  ];
 }
 
 /** Lists each unfinished service with its reason and its failing task's last log lines, and then the next steps. */

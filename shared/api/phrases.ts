@@ -1,6 +1,9 @@
-// How a standby and a move are put in words, the same in the CLI, the dashboard and `berth why`.
+// Phrases that are the same in the CLI, the dashboard and the manager's views.
 import { formatDuration } from '../util/quantity.ts';
 import type { ServiceMove, StandbyView } from './volumes.ts';
+
+/** The progress message of a service that a later change has released again. The CLI looks for these words. */
+export const SUPERSEDED = 'a later release has superseded this one';
 
 /** Such as `n2, 12s behind`. */
 export function standbyInBrief({ node, lagMs }: Pick<StandbyView, 'node' | 'lagMs'>): string {

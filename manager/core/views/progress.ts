@@ -1,3 +1,4 @@
+import { SUPERSEDED } from '../../../shared/api/phrases.ts';
 import type { Progress, Verdict } from '../../../shared/api/schemas.ts';
 import { HELD_FOR_DATA } from '../../../shared/model/storage.ts';
 import { plural } from '../../../shared/util/quantity.ts';
@@ -334,13 +335,7 @@ export function* progressOf(state: State, nowMs: () => number, query: ProgressQu
     for (const service of services) {
       const row = assessment.service(service);
       if ((service.releasedAt ?? 0) <= (query.since ?? Infinity)) rows.push(row);
-      else
-        rows.push({
-          ...row,
-          verdict: 'failed',
-          message: 'a later release has superseded this one',
-          failingTaskId: null,
-        });
+      else rows.push({ ...row, verdict: 'failed', message: SUPERSEDED, failingTaskId: null });
     }
   });
   const assessment = new Assessment(state, nowMs(), warnings);

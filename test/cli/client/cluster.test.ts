@@ -61,6 +61,18 @@ test('a deploy that has no node exits 1 with the reason, and still prints JSON',
   expect(JSON.parse(stdout).outcome).toMatch(/^(failed|timeout)$/);
 });
 
+test('a deploy that another supersedes says that it was replaced', async () => {
+  const file = composeFile(1);
+  const first = start('deploy', '-f', file, 'demo');
+  await eventually(() => first.stdout.text.includes('Creating demo_web'));
+  writeFileSync(file, 'services: {web: {image: other}}');
+  await json('deploy', '-f', file, 'demo', '--detach');
+  const { code, stderr } = await first.done;
+  expect(code).toBe(1);
+  expect(stderr).toContain('A later change replaced this one for demo_web');
+  expect(stderr).not.toContain('stays in place');
+});
+
 test('with --json, a command that waits answers however early it fails, and a listing prints nothing', async () => {
   for (const [args, code, cause] of [
     [['deploy', '-f', join(dataDir, 'missing.yaml')], 2, /^can't read .*missing\.yaml/],

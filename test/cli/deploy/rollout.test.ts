@@ -119,6 +119,28 @@ test.each([
   expect(rollout.error.split('\n').at(-1)).toContain(nextStep);
 });
 
+const superseded = service('demo_web', { verdict: 'failed', message: 'a later release has superseded this one' });
+
+test.each([{}, { update: { kind: 'update', state: 'paused', message: 'm' } }])(
+  'a superseded change is said to be replaced, whatever became of the later one: %j',
+  async (view) => {
+    const views = [{ name: 'demo_web', stack: 'demo', ...view }];
+    const { rollout } = await follow([working, progress('failed', [superseded])], { views });
+    expect(rollout.outcome).toBe('failed');
+    expect(rollout.error.split('\n').slice(2)).toEqual([
+      'A later change replaced this one for demo_web; `berth ps` shows how that goes.',
+    ]);
+  },
+);
+
+test('only the rest of a change that was superseded in part is said to stay in place', async () => {
+  const { rollout } = await follow([progress('working', [superseded, service('demo_db')])]);
+  expect(rollout.error.split('\n').slice(3)).toEqual([
+    expect.stringContaining('A later change replaced this one for demo_web;'),
+    expect.stringContaining('The rest of the change stays in place'),
+  ]);
+});
+
 test('a timeout gives the last lines of the task that holds things up', async () => {
   const stuck = progress('working', [service('demo_web', { failingTaskId: 't1' })]);
   const { rollout } = await follow([stuck], { log: [{ text: 'waiting for the database\n' }] });
