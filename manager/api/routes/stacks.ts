@@ -1,5 +1,6 @@
 // Deploying and changing stacks, and reading their services and tasks.
 
+import type { Applied } from '../../../shared/api/schemas.ts';
 import type { Deployed } from '../../../shared/api/stacks.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import { InputError } from '../../../shared/util/errors.ts';
@@ -26,7 +27,7 @@ import { serviceViews } from '../../core/views/services.ts';
 import { taskViews } from '../../core/views/tasks.ts';
 import { explain } from '../../core/views/why.ts';
 import { netChanges } from '../../store/codec.ts';
-import { type DeployParts, prepareStack } from '../../workers/deploy/prepare.ts';
+import { type DeployParts, type Preparation, prepareStack } from '../../workers/deploy/prepare.ts';
 import type { ApiParts, Handlers } from '../context.ts';
 import type { Guard } from '../guard/guard.ts';
 
@@ -48,6 +49,24 @@ function audited<Result>(tx: Transaction, entry: Entry, command: () => Result): 
   return result;
 }
 
+/** A deploy's transaction: records what its preparation found, deploys the stack, and leaves both in the audit trail. */
+function deployPrepared(
+  tx: Transaction,
+  { stack, consent, record }: Required<Preparation>,
+  actor: string,
+  isForced: boolean | undefined,
+): Applied {
+  const about = { stack: stack.name, actor };
+  return audited(tx, { type: 'stack.deployed', message: `${stack.name} was deployed again`, ...about }, () => {
+    for (const change of tx.track(() => record(tx)).changes) {
+      if (change.kind !== 'login' || !change.after) continue;
+      const message = `the login of ${stack.name} to ${change.after.registry} was set`;
+      tx.audit({ type: 'login.set', message, ...about });
+    }
+    return deployStack(tx, stack, actor, { ...consent, isForced });
+  });
+}
+
 async function withYaml(reading: Promise<Omit<Deployed, 'yaml'>>): Promise<Deployed> {
   const [view, { composeYaml }] = await Promise.all([reading, import('../../../shared/util/compose-yaml.ts')]);
   return { ...view, yaml: composeYaml(view.compose) };
@@ -62,20 +81,12 @@ export function stackRoutes(parts: Parts) {
     'PUT /v1/stacks/:name': async ({ body, params, query, raw }) => {
       if (body.name !== params.name) throw new InputError('the stack in the body is not the one in the path');
       return deploys.take(body.name, async () => {
-        const { stack, warnings, consent, record } = await prepareStack(parts, body);
-        const applied = await loop.submit((tx) => {
-          // The token is checked again: it may have expired or been revoked while registries and nodes were asked.
-          const about = { stack: stack.name, actor: guard.tokenOf(raw, 'admin').name };
-          return audited(tx, { type: 'stack.deployed', message: `${stack.name} was deployed again`, ...about }, () => {
-            for (const change of tx.track(() => record(tx)).changes) {
-              if (change.kind !== 'login' || !change.after) continue;
-              const message = `the login of ${stack.name} to ${change.after.registry} was set`;
-              tx.audit({ type: 'login.set', message, ...about });
-            }
-            return deployStack(tx, stack, about.actor, { ...consent, isForced: query.force });
-          });
-        });
-        return { ...applied, warnings: [...warnings, ...applied.warnings] };
+        const prepared = await prepareStack(parts, body);
+        // The token is checked again: it may have expired or been revoked while registries and nodes were asked.
+        const applied = await loop.submit((tx) =>
+          deployPrepared(tx, prepared, guard.tokenOf(raw, 'admin').name, query.force),
+        );
+        return { ...applied, warnings: [...prepared.warnings, ...applied.warnings] };
       });
     },
 
