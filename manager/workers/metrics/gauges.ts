@@ -12,7 +12,7 @@ import { holdsRoom, isStopped, isWanted } from '../../core/state/queries.ts';
 import type { Node, Service } from '../../core/state/records.ts';
 import { CLUSTER_STATE, type SnapshotStatus } from '../../core/state/snapshots.ts';
 import type { State } from '../../core/state/state.ts';
-import { isServing, Reasons } from '../../core/views/reasons.ts';
+import { isServing, isStatusKnown, Reasons } from '../../core/views/reasons.ts';
 import { desiredSlots } from '../../core/views/slots.ts';
 import { standbyView } from '../../core/views/standbys.ts';
 
@@ -111,7 +111,7 @@ function* tasksByState({ state }: Observed): Iterable<Sample> {
   for (const { stack, name } of state.services.values()) {
     const counts = new Map<string, number>();
     for (const task of state.tasksOf(name).filter(isWanted)) {
-      const shown = holdsRoom(task) && state.presenceOf(task.nodeId) !== 'heard' ? 'unknown' : task.status.state;
+      const shown = holdsRoom(task) && !isStatusKnown(state, task) ? 'unknown' : task.status.state;
       counts.set(shown, (counts.get(shown) ?? 0) + 1);
     }
     for (const [shown, count] of counts) yield [{ stack, service: name, state: shown }, count];
