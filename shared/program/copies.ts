@@ -3,7 +3,7 @@
 import { constants, existsSync } from 'node:fs';
 import { access, mkdir, mkdtemp, readdir, rename, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { readFileIfThere, removeIfEmpty, writePrivateFile } from '../util/fs.ts';
+import { hasCode, readFileIfThere, removeIfEmpty, writePrivateFile } from '../util/fs.ts';
 import { flush, removeFolder } from './archive.ts';
 import { MAIN_FILE, programIdOf } from './files.ts';
 
@@ -75,7 +75,8 @@ export class ProgramCopies {
 
   /** Moves a whole program from a draft into its place, and returns its id. */
   async keep(root: string): Promise<string> {
-    await access(join(root, MAIN_FILE), constants.X_OK).catch(() => {
+    await access(join(root, MAIN_FILE), constants.X_OK).catch((error: unknown) => {
+      if (!hasCode(error, 'EACCES')) throw error;
       throw new Error(`${MAIN_FILE} can't be run in ${this.folder}, as when that is mounted noexec`);
     });
     const programId = await programIdOf(root);
