@@ -170,6 +170,9 @@ export async function openLeases(
         `${HELD_FOR_DATA}: neither a manager nor its standby has confirmed that this node still has the live copy`,
       );
     },
+    afterStart({ lease }) {
+      if (lease) held.syncSoon();
+    },
     amend(report, task, container) {
       if (held.note(task, container?.id)) held.syncSoon();
       return report;

@@ -44,6 +44,8 @@ interface Held {
   askedAtMs: number;
   renewedAtMs: number;
   standbyAtMs: number;
+  /** The last request said that a container runs. */
+  hadWriter?: boolean;
 }
 
 export class Keeper {
@@ -68,6 +70,8 @@ export class Keeper {
       // An agent that has just started may not have listed its containers yet.
       const others = [...held.containerIds].filter((id) => !containerIds.includes(id) && this.parts.isRunning(id));
       this.held.set(lease.id, Object.assign(held, { lease, containerIds: new Set([...containerIds, ...others]) }));
+      // A start is told at once, since `max_lag` counts up to when a container is last known to have run.
+      if (!held.hadWriter && this.hasWriter(held)) held.askedAtMs = -Infinity;
     }
     this.tick();
     for (const id of isComplete ? this.held.keys() : [])
@@ -91,11 +95,15 @@ export class Keeper {
     if (!this.isIdle) this.cancelTick = clock.after(TICK_MS, () => this.tick());
   }
 
+  private hasWriter({ containerIds }: Held): boolean {
+    return [...containerIds].some(this.parts.isRunning);
+  }
+
   /** A renewal counts from when it was asked for, because its answer may have been delayed for any length of time. */
   private renew(held: Held, askedAtMs: number): void {
-    const { askManager, askStandby, isRunning } = this.parts;
+    const { askManager, askStandby } = this.parts;
     held.askedAtMs = askedAtMs;
-    const hasWriter = [...held.containerIds].some(isRunning);
+    held.hadWriter = this.hasWriter(held);
     for (const ask of [askManager, askStandby]) {
       const note = (isRenewed: boolean): void => {
         if (!isRenewed) return;
@@ -103,7 +111,7 @@ export class Keeper {
         held.endsAtMs = held.renewedAtMs + LEASE_MS;
         if (ask === askStandby) held.standbyAtMs = askedAtMs;
       };
-      ask(held.lease, hasWriter).then(note, () => undefined);
+      ask(held.lease, held.hadWriter).then(note, () => undefined);
     }
   }
 }

@@ -13,7 +13,7 @@ function keeperWith(answers) {
   const keeper = new Keeper({
     clock: systemClock,
     uptimeMs: () => Date.now(),
-    askManager: () => answers.manager(),
+    askManager: (_lease, isRunning) => answers.manager(isRunning),
     askStandby: () => answers.standby(),
     isRunning: (id) => running.has(id),
     kill: (id) => running.delete(id),
@@ -57,4 +57,15 @@ test('a service that no longer has a standby is left alone', async () => {
   status([]);
   await vi.advanceTimersByTimeAsync(2 * LEASE_MS);
   expect(running.size).toBe(1);
+});
+
+test('a container that has started is told of at once, and only once', () => {
+  const told = [];
+  const { running, status } = keeperWith({ manager: async (isRunning) => told.push(isRunning) > 0, standby: never });
+  running.clear();
+  vi.advanceTimersByTime(RENEW_EVERY_MS);
+  running.add('db');
+  status();
+  status();
+  expect(told).toEqual([true, false, true]);
 });
