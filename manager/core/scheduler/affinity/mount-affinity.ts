@@ -251,9 +251,12 @@ export class MountAffinityFinder {
   /** For a local folder that pins nothing, because it is read-only or non-sticky: the nodes with the same files. */
   private sourcesOnDisk(mounted: Mounted, filled: Node[], earlier: Node[]): Node[] {
     const { state } = this;
-    // Once the slot has been reading the path, what a writer has created on another node is different data.
+    // Once the slot has been reading the path, what a writer has created on another node is different data. And another
+    // node's unmounted disk may turn out to lack the files.
     const isSameData = (node: Node): boolean =>
-      earlier.length === 0 || earlier.includes(node) || !state.pins.anyAt(node.id, mounted);
+      earlier.length === 0 ||
+      earlier.includes(node) ||
+      !(state.pins.anyAt(node.id, mounted) || storageOn(state, node.id, mounted)?.isUnmounted);
     // A writer may have filled its folder since the node last reported the folder as empty.
     const written = mounted.writes
       ? []

@@ -742,3 +742,12 @@ describe('a deploy from another file', () => {
     expect(() => deploy(world, needy, HERE, { partial: true })).toThrow('add --only cache');
   });
 });
+
+test("a library's reader doesn't leave it for a node whose disk is not mounted, until that shows the files", () => {
+  const world = see(new World(), { '/mnt/films': 'files missing missing' })
+    .deploy(db([bind('/mnt/films', { readOnly: true })]))
+    .live(2000);
+  drained(see(world, { '/mnt/films': 'unmounted unmounted missing' }));
+  expect(world.up().map(({ node }) => node)).not.toContain('n2');
+  expect(see(world, { '/mnt/films': 'unmounted files missing' }).live(5000).home()).toBe('n2');
+});
