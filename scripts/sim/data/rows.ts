@@ -37,6 +37,8 @@ interface Holding {
 
 /** The user's word that a stack's slots may start without their rows. Each slot can use it until it has been placed anew. */
 export interface Permission {
+  /** The volume that a `volume rm` has named. */
+  removes?: { host: string; volume: string } | undefined;
   stack: string;
   /** The commit that carried it out. Infinity until it is answered. */
   commit: number;
@@ -76,8 +78,6 @@ export class Rows {
   readonly replicated = new Set<string>();
   /** Stacks for which the user has forced a change. */
   readonly forced = new Set<string>();
-  /** `HOST VOLUME`, as `volume rm` has named them. */
-  readonly condemned = new Set<string>();
   /** By host: when its latest fault ends. */
   private readonly disturbedUntilMs = new Map<string, number>();
   private readonly cluster: DataCluster;
@@ -236,7 +236,7 @@ export class Rows {
 
   deleting(host: string, volume: string, folder: Folder): void {
     const { journal, failovers } = this.cluster;
-    if (this.condemned.has(`${host} ${volume}`)) {
+    if ([...this.permissions].some(({ removes }) => removes?.host === host && removes.volume === volume)) {
       journal.reach('the user removes a volume');
       failovers.removedByUser(folder);
     } else {
@@ -415,7 +415,9 @@ export class Rows {
     const isRival = isAnonymous(source) && isAnonymous(mount.source) && source !== mount.source;
     const returns = mount.folder?.rows.size && this.givenUp.has(mount.source);
     const wasNeverTold = (this.disturbedUntilMs.get(host.name) ?? -1) >= this.diskReplacedAtMs;
-    if (before.era < this.era && wasNeverTold && mount.folder && this.fates.get(mount.folder) === 'given up')
+    const wasSurveyed = this.restoreSurveyedAtMs < Infinity && this.heard().includes(nodeId ?? '');
+    const isGivenUp = mount.folder && this.fates.get(mount.folder) === 'given up';
+    if (before.era < this.era && wasNeverTold && !wasSurveyed && isGivenUp)
       return 'on rows that were given up while their node was away, under a store from before that';
     if (isRival && returns) return 'on the earlier of two anonymous volumes that were both written to';
     if (returns && !this.cluster.stored.nodes.has(before.nodeId ?? ''))

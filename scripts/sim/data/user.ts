@@ -168,8 +168,8 @@ export class User {
         return this.ask('POST /v1/unpin', { body: { name, node } }, rows.permit({ stack }));
       default: {
         const query = { node, forget: type === 'volume-forget' };
-        if (!query.forget) rows.condemned.add(`${host.name} ${name}`);
-        return this.ask('DELETE /v1/volumes/:name', { params, query }, rows.permit({ stack, folder }));
+        const removes = query.forget ? undefined : { host: host.name, volume: name };
+        return this.ask('DELETE /v1/volumes/:name', { params, query }, rows.permit({ stack, folder, removes }));
       }
     }
   }
