@@ -1,5 +1,6 @@
 import type { Call } from '../../shared/protocol/call.ts';
 import { isAtLeast, SINCE } from '../../shared/protocol/gates.ts';
+import { LIST_FOLDER_MARKS } from '../../shared/protocol/staging.ts';
 import { COPY_LABEL } from '../../shared/protocol/volume-marks.ts';
 import { EXAMINE_VOLUME, LIST_ANONYMOUS, TAKE_INVENTORY } from '../../shared/protocol/volumes.ts';
 import type { Clock } from '../../shared/util/clock.ts';
@@ -9,6 +10,7 @@ import { dataKey } from '../core/state/pins.ts';
 import { someOf } from '../core/state/queries.ts';
 import type { State } from '../core/state/state.ts';
 import { hasVolume } from '../core/storage/inventory.ts';
+import { dataNameOf } from '../core/storage/mounts.ts';
 import type { Session } from './session.ts';
 
 // Asks a node for its volumes after a restore, to find the moves and writes that the store doesn't know of.
@@ -29,7 +31,13 @@ export function isWorthSurveying({ pins, volumes, services }: State, { hello }: 
   );
 }
 
-/** Lists a node's volumes, with details of those that may have been moved. Undefined if the node doesn't answer. */
+/** The paths and host volumes that slots are pinned to, on any node. */
+function pinnedFolders(state: State): string[] {
+  const pins = [...state.pins.tables.pin.values()].filter(({ kind }) => kind !== 'volume');
+  return [...new Set(pins.map((pin) => dataNameOf(state.nodes.get(pin.nodeId), pin)))];
+}
+
+/** Lists a node's volumes, with details of the volumes and folders that may have been moved. Undefined if the node doesn't answer. */
 export async function surveyVolumes(state: State, clock: Clock, session: Session): Promise<NodeSurvey | undefined> {
   const { nodeId, hello, streams } = session;
   async function ask<Params, Result>(call: Call<Params, Result>, params: Params): Promise<Result> {
@@ -50,7 +58,9 @@ export async function surveyVolumes(state: State, clock: Clock, session: Session
       const isInUse = seen?.running.some(({ isTask }) => isTask) ?? false;
       volumes.push({ ...volume, copyId: seen?.found?.labels[COPY_LABEL], isInUse });
     }
-    return { volumes, taskIds: hello.taskIds, anonymous };
+    const hasFolderMarks = isAtLeast(hello.version, LIST_FOLDER_MARKS.since);
+    const folders = hasFolderMarks ? await ask(LIST_FOLDER_MARKS, { names: pinnedFolders(state) }) : [];
+    return { volumes, taskIds: hello.taskIds, anonymous, folders };
   } catch {
     return undefined;
   }

@@ -173,3 +173,26 @@ test("a task doesn't start if its disk is unmounted between a failover and its f
   const hosts = ['n1', 'n2'].map((name) => ({ name, labels: {}, memoryGib: 8, gpus: 0, isManager: name === 'n1' }));
   expect((await run({ family: 'data', seed: 10_159, hasFstab: false, hosts, operations })).violation).toBeUndefined();
 });
+
+test("a restore follows a folder's move, though its source's agent is replaced afterwards", async () => {
+  const operations = [
+    { type: 'up', project: project('folder', { together: undefined }), afterMs: 1500 },
+    { type: 'backup', afterMs: 8000 },
+    ...[0, 1].map((index) => ({ type: 'move', stack: 'a', index, to: 0, afterMs: 100 })),
+    { type: 'restore', forMs: 500, afterMs: 15_000 },
+    { type: 'confirm', afterMs: 5000 },
+    ...['n1', 'n2'].map((host) => ({ type: 'wipe-agent', host, rejoin: 'replacing', forMs: 4000, afterMs: 15_000 })),
+  ];
+  expect(await violationOf(1, ['n1', 'n2'], operations)).toBeUndefined();
+});
+
+test("a restore follows a folder's failover, of which its lost node was never told", async () => {
+  const operations = [
+    { type: 'up', project: project('folder', { standby: { everyMs: 4000, failover: 'auto' } }), afterMs: 1500 },
+    { type: 'backup', afterMs: 10_000 },
+    { type: 'power-cut', host: 'n1', forMs: 50_000, afterMs: 1000 },
+    { type: 'restore', forMs: 10_000, afterMs: 45_000 },
+    { type: 'confirm', afterMs: 20_000 },
+  ];
+  expect(await violationOf(1, ['n1', 'n2'], operations)).toBeUndefined();
+});

@@ -25,13 +25,17 @@ export class FolderMarks {
     return new FolderMarks(parts, await PersistentMap.open(parts.context.state, FILE, MoveMark));
   }
 
+  get(path: string): MoveMark | undefined {
+    return this.saved.all.get(path);
+  }
+
   isOld(path: string): boolean {
-    return (this.saved.all.get(path)?.role ?? 'live') !== 'live';
+    return (this.get(path)?.role ?? 'live') !== 'live';
   }
 
   /** The later of two marks counts. */
   async set(path: string, mark: MoveMark): Promise<void> {
-    if (mark.atMs > (this.saved.all.get(path)?.atMs ?? -Infinity)) await this.saved.save(path, mark);
+    if (mark.atMs > (this.get(path)?.atMs ?? -Infinity)) await this.saved.save(path, mark);
   }
 
   async clear(path: string): Promise<void> {
@@ -50,7 +54,7 @@ export class FolderMarks {
         await this.clear(source);
         continue;
       }
-      const newer = this.saved.all.get(source)?.peer;
+      const newer = this.get(source)?.peer;
       const where = newer ? `, which went to ${newer}` : '';
       const wayOut = `"berth volume unpin ${source} --node ${node}" lets it start on another node's`;
       throw new EngineError('held', `${HELD_FOR_DATA}: ${node} has only an old copy of ${source}${where}; ${wayOut}`);

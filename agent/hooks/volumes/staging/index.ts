@@ -5,6 +5,7 @@ import {
   CHECK_COPY,
   DISCARD_STAGING,
   KEEP_COPY,
+  LIST_FOLDER_MARKS,
   MARK_FOLDER,
   MEASURE,
   type Measured,
@@ -27,7 +28,7 @@ import { nameOf } from '../../../docker/views.ts';
 import { type Handler, handle } from '../../task-hook.ts';
 import { Area } from './areas.ts';
 import { FolderMarks } from './folder-marks.ts';
-import { boundPathOf, measure, type StagingParts } from './live-data.ts';
+import { boundPathOf, folderMarksOf, measure, type StagingParts } from './live-data.ts';
 import { Passes } from './passes.ts';
 import { Placer } from './placing.ts';
 
@@ -156,6 +157,7 @@ export class Staging {
         return { kept: await placer.place(request) };
       }),
       handle(DISCARD_STAGING, ({ ids, keep }) => this.discard(ids, keep).then(done)),
+      handle(LIST_FOLDER_MARKS, async ({ names }) => folderMarksOf(parts, names)),
       handle(MARK_FOLDER, ({ name, mark }) => parts.folderMarks.set(boundPathOf(context, name), mark).then(done)),
     ];
   }

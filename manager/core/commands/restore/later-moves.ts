@@ -3,6 +3,7 @@
 
 import type { MovedVolume } from '../../../../shared/api/restore.ts';
 import { isAtLeast, SINCE } from '../../../../shared/protocol/gates.ts';
+import type { FolderMark } from '../../../../shared/protocol/staging.ts';
 import type { FoundVolume, TaskVolume } from '../../../../shared/protocol/volumes.ts';
 import { nodeNameOf } from '../../state/find.ts';
 import type { Task } from '../../state/records.ts';
@@ -37,6 +38,7 @@ export interface NodeSurvey {
   volumes: SurveyedVolume[];
   taskIds: string[];
   anonymous?: TaskVolume[];
+  folders?: FolderMark[];
 }
 
 /** By node id. A node that has not answered is left out. */
@@ -68,8 +70,8 @@ export function showsLaterMove(state: State, nodeId: string, { name, copyId, isI
  */
 function newMarks(state: State, surveys: Surveys): MarkRecord[] {
   const [own, implied]: [MarkRecord[], MarkRecord[]] = [[], []];
-  for (const [nodeId, { volumes }] of surveys) {
-    for (const { name: volume, mark } of volumes) {
+  for (const [nodeId, { volumes, folders = [] }] of surveys) {
+    for (const { name: volume, mark } of [...volumes, ...folders]) {
       if (!mark || mark.role === 'unfinished' || !isNewerMark(state, nodeId, volume, mark)) continue;
       own.push({ volume, nodeId, mark });
       const peer = state.nodesByName.get(mark.peer ?? '');
