@@ -26,15 +26,20 @@ function isOrphan({ taskId }: ContainerView, desired: DesiredSet): boolean {
   return !desired.tasks.has(taskId) && !desired.keep.has(taskId);
 }
 
-/** The containers that have to stop and may still be running. */
+/**
+ * The containers that have to stop and may still be running. One that is only kept, while a restore waits to be
+ * confirmed, counts too: no older task of its slot may start beside it.
+ */
 function stoppingContainers(observed: ObservedState, desired: DesiredSet): StoppingContainer[] {
   return [...observed.containers.values()].flatMap((container) => {
     const { name, taskId } = container;
     const task = desired.tasks.get(taskId);
-    if (task?.desired !== 'shutdown' && !isOrphan(container, desired)) return [];
+    if (task && task.desired !== 'shutdown') return [];
     const doing = observed.busy.get(subject('container', name))?.type;
     const mayHaveStarted = doing === 'start' || doing === 'inspect' || observed.stale.has(name);
     if (!isAlive(container) && !mayHaveStarted) return [];
+    const slot = name.slice(0, -taskId.length - 1);
+    if (!task && !isOrphan(container, desired)) return [{ name, slot, exclusives: new Set<string>() }];
     const exclusives = new Set([
       ...container.ports.map((port) => `${port.published}/${port.protocol}`),
       // A set restored from disk lists only some tasks, so an unlisted container on the host's network is probably
@@ -43,7 +48,7 @@ function stoppingContainers(observed: ObservedState, desired: DesiredSet): Stopp
       ...(container.givenName ? [`name ${container.givenName}`] : []),
       ...(task ? exclusiveResourcesOf(task) : []),
     ]);
-    return [{ name, slot: name.slice(0, -taskId.length - 1), exclusives }];
+    return [{ name, slot, exclusives }];
   });
 }
 

@@ -48,6 +48,16 @@ test("a manager whose state may be out of date takes no task's lease away", asyn
   expect(leases).toEqual(['lease', 'lease', undefined]);
 });
 
+test("while a restore waits, no task starts beside its slot's newer container, and other slots' tasks do", async () => {
+  const [older, newer] = ['older', 'newer'].map((id) => task(id, {}, { slot: '1' }));
+  const it = await node(newer);
+  it.reconciler.assign({ full: true, tasks: [older, task('other')], removed: [], keep: ['newer'] });
+  await it.clock.advance(1000);
+  expect(it.engine.running()).toEqual(['newer', 'other']);
+  await it.assign([older, task('other')]);
+  expect(it.engine.running().sort()).toEqual(['older', 'other']);
+});
+
 test('replicas share one pull and one network, and an untagged image means latest', async () => {
   const spec = { image: 'host:5000/box', networks: NETWORKS };
   const { engine } = await node(task('a', spec), task('b', spec));
