@@ -47,15 +47,20 @@ class HeldLeases {
     if (this.isComplete && this.tasks.size + leased.length === 0) return;
     this.isComplete = true;
     for (const id of this.tasks.keys()) if (!leased.some((task) => task.id === id)) this.tasks.delete(id);
-    for (const task of leased) this.note(task, undefined);
+    for (const { id, lease } of leased)
+      if (lease) this.tasks.set(id, { lease, containerId: this.tasks.get(id)?.containerId });
     this.syncSoon();
   }
 
-  /** Returns whether the keeper has yet to learn of the container. */
-  note({ id, lease }: Assignment, containerId: string | undefined): boolean {
-    const known = this.tasks.get(id)?.containerId;
-    if (lease) this.tasks.set(id, { lease, containerId: containerId ?? known });
-    return lease !== undefined && (containerId ?? known) !== known;
+  /**
+   * Returns whether the keeper has yet to learn of the container. The lease of `task` counts only until a manager has
+   * sent a set: a start that is under way may have an older assignment, whose lease nobody would renew.
+   */
+  note(task: Assignment, containerId: string | undefined): boolean {
+    const known = this.tasks.get(task.id);
+    const lease = this.isComplete ? known?.lease : task.lease;
+    if (lease) this.tasks.set(task.id, { lease, containerId: containerId ?? known?.containerId });
+    return lease !== undefined && containerId !== undefined && containerId !== known?.containerId;
   }
 
   /** The keeper is told again and again while there is a lease, so that one which has died is replaced. */
