@@ -12,7 +12,7 @@ import type { Node, Task } from '../state/records.ts';
 import { relocationKey, type State } from '../state/state.ts';
 import { createTask } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
-import { pinsHolding } from '../storage/pinning.ts';
+import { hadContainer, pinsHolding } from '../storage/pinning.ts';
 
 interface Move {
   node: Node;
@@ -25,11 +25,14 @@ export function hasArrived(state: State, task: Task): boolean {
   return task.projectLeft !== undefined && isCurrent && (task.status.up === true || task.status.state === 'complete');
 }
 
-/** The serial of the task with which a slot came to its present node. An update in place leaves that as it is. */
+/**
+ * The serial of the task with which a slot came to its present node. An update in place leaves that as it is, and so
+ * does a successor elsewhere that never ran.
+ */
 function firstSerialOnNode(state: State, task: Task): number {
   const placed = state
     .slotTasks(task.spec.service, task.slot)
-    .filter(({ nodeId, serial }) => nodeId && serial <= task.serial);
+    .filter((each) => each.serial <= task.serial && (each.nodeId === task.nodeId || hadContainer(each)));
   return placed[placed.findLastIndex(({ nodeId }) => nodeId !== task.nodeId) + 1]?.serial ?? task.serial;
 }
 

@@ -84,7 +84,10 @@ export function assign(
   const grants = judgeOf(state, task.spec).grants(offerTo(state, node, task));
   const placed: Task = { ...task, nodeId: node.id, grants, status: { state: 'assigned' }, unplacedAtMs: undefined };
   if (affinity?.unitOrder) placed.unitOrder = affinity.unitOrder;
+  const before = state.slotTasks(task.spec.service, task.slot).findLast(({ nodeId }) => nodeId);
   if (affinity?.projectLeft) placed.projectLeft = { nodeId: affinity.projectLeft, lastSerial: state.lastTaskSerial };
+  // An update in place must not end a project's move, since some of the project may not have followed yet.
+  else if (before?.projectLeft && before.nodeId === node.id) placed.projectLeft = before.projectLeft;
   // Pin now rather than in the change hook, because the next task of this round may mount the same volume.
   pinTask(state, state.tasks.put(placed));
   return placed;
