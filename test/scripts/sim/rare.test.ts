@@ -196,3 +196,36 @@ test("a restore follows a folder's failover, of which its lost node was never to
   ];
   expect(await violationOf(1, ['n1', 'n2'], operations)).toBeUndefined();
 });
+
+test('a new service on a folder that has been moved takes the copy, and not the original', async () => {
+  const up = (stack) => ({ type: 'up', project: project('folder', { stack, together: undefined }) });
+  const operations = [
+    { type: 'compose-up', host: 'n2', project: up('b').project, forMs: 4358, afterMs: 1000 },
+    { ...up('b'), afterMs: 3000 },
+    { type: 'move', stack: 'b', index: 5, to: 0, afterMs: 5323 },
+    { type: 'scale', stack: 'b', replicas: 0, afterMs: 10_000 },
+    { ...up('btwin'), afterMs: 7851 },
+  ];
+  expect(await violationOf(13_827, ['n1', 'n2'], operations)).toBeUndefined();
+});
+
+test('a project follows a failover, though the service is restarted before the rest can move', async () => {
+  const operations = [
+    { type: 'up', project: project('disk', { standby: { everyMs: 4000, failover: 'auto' } }), afterMs: 1500 },
+    { type: 'failover', stack: 'a', isForced: true, afterMs: 24_549 },
+    { type: 'engine', host: 'n2', is: 'unreachable', forMs: 22_820, afterMs: 2753 },
+    { type: 'restart', stack: 'a', afterMs: 5053 },
+  ];
+  const hosts = ['n1', 'n2'].map((name) => ({ name, labels: {}, memoryGib: 8, gpus: 0, isManager: name === 'n1' }));
+  expect((await run({ family: 'data', seed: 14_308, hasFstab: true, hosts, operations })).violation).toBeUndefined();
+});
+
+test('a service that is restarted while it follows its project still follows', async () => {
+  const operations = [
+    { type: 'up', project: project('share'), afterMs: 1500 },
+    { type: 'availability', host: 'n3', availability: 'drain', afterMs: 1914 },
+    { type: 'availability', host: 'n3', availability: 'active', afterMs: 1375 },
+    { type: 'restart', stack: 'a', afterMs: 154 },
+  ];
+  expect(await violationOf(14_402, ['n2', 'n3'], operations)).toBeUndefined();
+});

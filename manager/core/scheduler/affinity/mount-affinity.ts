@@ -7,6 +7,7 @@ import type { Node, Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import {
   composeHomeOf,
+  dataNameOf,
   dataOf,
   holdsData,
   isAnonymousData,
@@ -194,7 +195,10 @@ export class MountAffinityFinder {
     }
     // Replicas that spread each write to a folder on their own node, so existing files are only a preference.
     if (sticks && this.spreads && earlier.length === 0) return this.affinityTo('preferred', mounted, named(sources));
-    const isChoice = sticks && sources.filter(({ id }) => !storageOn(state, id, mounted)?.isFile).length > 1;
+    const mayHaveData = (node: Node): boolean =>
+      !storageOn(state, node.id, mounted)?.isFile &&
+      !state.volumes.setAsideByNode.of(node.id).has(dataNameOf(node, mounted));
+    const isChoice = sticks && sources.filter(mayHaveData).length > 1;
     return this.affinityTo('required', mounted, named([...sources, ...earlier])).map((each) => ({
       ...each,
       isChoice,
