@@ -207,7 +207,7 @@ export class Failovers {
   private checkAlone(host: Host, { task, view, owner }: Container): void {
     const { hosts, journal, rows } = this.cluster;
     const failovers = this.ofService(task.service);
-    if (failovers.length === 0 || rows.replicated.has(task.stack)) return;
+    if (failovers.length === 0 || rows.replicated.has(task.stack) || rows.forced.has(ownerOf(task.stack))) return;
     for (const where of hosts.filter((each) => each !== host)) {
       const other = where.engine
         .running()

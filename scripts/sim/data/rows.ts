@@ -343,6 +343,9 @@ export class Rows {
     const { stored, journal, failovers } = this.cluster;
     const service = stored.services.get(task.service);
     if (isAnonymous(mount.source) && service && hasSeveral(service)) return;
+    // The slot stays with its rows, and the node has yet to stop the replacement that it was starting.
+    const isWithdrawn = stored.tasks.get(task.id)?.desired === 'shutdown';
+    if (isAnonymous(mount.source) && isWithdrawn && folder.rows.size === 0 && this.hasRows(task.service)) return;
     const key = `${task.service}.${task.slot} ${mount.target}`;
     const before = this.holdings.get(key);
     const placement = this.placements.get(task.id);
