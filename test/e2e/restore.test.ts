@@ -1,4 +1,4 @@
-import { cpSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { ROOT } from '../../scripts/checkout.ts';
@@ -15,10 +15,10 @@ const env = { BERTH_BACKUP_PASSPHRASE: 'correct horse' };
 const stackOf = (db) => ({ services: { db }, volumes: { data: {} } });
 
 /** Two nodes whose moves can be held, and the volume `demo_data` on n1. */
-async function clusterWith(db, agentBuild = ROOT) {
+async function clusterWith(db, { agentBuild = ROOT, hasRsync = false } = {}) {
   openGates();
   const cluster = await startCluster({ hosts: [], managerArgs: ['--node-timeout', '30s'] });
-  const tools = gatedTools(cluster.dir);
+  const tools = gatedTools(cluster.dir, { hasRsync });
   await Promise.all(HOSTS.map((host) => cluster.join(host, { env: tools, build: agentBuild })));
   await lab.docker('n1', 'volume', 'create', 'demo_data');
   await cluster.launch('demo', stackOf(db));
@@ -119,7 +119,10 @@ test('PostgreSQL loses no row to a backup from the middle of a move, a snapshot,
 }, 360_000);
 
 test('0.6.0 agents are sent nothing that harms a moved volume, and the user chooses between its copies', async () => {
-  const cluster = await clusterWith({ image: BOX_1, command: idle(), volumes: ['data:/data'] }, buildRelease('0.6.0'));
+  const cluster = await clusterWith(
+    { image: BOX_1, command: idle(), volumes: ['data:/data'] },
+    { agentBuild: buildRelease('0.6.0') },
+  );
   writeFileSync(join(folderOf('n1', 'demo_data'), 'big'), Buffer.alloc(300_000, 1));
   const before = snapshot(cluster);
   const during = await duringMove(cluster, () => backUp(cluster).then(() => snapshot(cluster)));
@@ -138,3 +141,22 @@ test('0.6.0 agents are sent nothing that harms a moved volume, and the user choo
   await runsOn('n2');
   expect([await treeOf('n2', 'demo_data'), await volumesOn('n1')]).toEqual([tree, ['demo_data']]);
 }, 360_000);
+
+test('a restore follows a bound folder that was moved after the backup', async () => {
+  mkdirSync(lab.path('n1', 'srv', 'notes'));
+  writeFileSync(lab.path('n1', 'srv', 'notes', 'first'), '');
+  const cluster = await clusterWith(
+    { image: BOX_1, command: idle(), volumes: ['/srv/notes:/notes'] },
+    { hasRsync: true },
+  );
+  await backUp(cluster);
+  await cluster.berth('volume', 'move', '/srv/notes', 'n2');
+  await cluster.berth('exec', 'demo_db', 'touch', '/notes/later');
+  await restore(cluster);
+  await held(cluster, [{ volume: '/srv/notes', newer: 'n2', others: ['n1'] }]);
+  await cluster.berth('restore', '--confirm');
+  await untilPasses(async () =>
+    expect(await cluster.berth('exec', 'demo_db', 'ls', '/notes')).toMatch(/first\s+later/),
+  );
+  await runsOn('n2');
+}, 180_000);
