@@ -37,7 +37,7 @@ function pinnedFolders(state: State): string[] {
   return [...new Set(pins.map((pin) => dataNameOf(state.nodes.get(pin.nodeId), pin)))];
 }
 
-/** Lists a node's volumes, with details of the volumes and folders that may have been moved. Undefined if the node doesn't answer. */
+/** Lists a node's volumes, with details of the data that may have been moved. Undefined if the node doesn't answer. */
 export async function surveyVolumes(state: State, clock: Clock, session: Session): Promise<NodeSurvey | undefined> {
   const { nodeId, hello, streams } = session;
   async function ask<Params, Result>(call: Call<Params, Result>, params: Params): Promise<Result> {

@@ -69,7 +69,11 @@ export async function openSocket(credential, secret) {
 }
 
 /** Answers for a manager that is held after a restore, and asks what a node has written since. */
-export const NO_VOLUMES = { 'volumes.anonymous': [], 'volumes.stock': { volumes: [], paths: [] } };
+export const NO_VOLUMES = {
+  'volumes.anonymous': [],
+  'staging.list-folder-marks': [],
+  'volumes.stock': { volumes: [], paths: [] },
+};
 
 /** Speaks the agent's side of the protocol, as far as the test tells it to. It answers probes while `alive`, and the calls in `results`. */
 async function connect(credential, node, { results = {}, ...hello } = {}) {
