@@ -3,6 +3,9 @@
 /** Starts the reason of a task that its agent refuses to start, to protect data. The agent keeps retrying. */
 export const HELD_FOR_DATA = 'not started, to protect its data';
 
+/** Is part of that reason if the agent has found the task's data gone. `berth why` then looks for another copy. */
+export const WAITS_FOR_LOST_DATA = 'it starts when that is back';
+
 const NETWORK_VOLUME_TYPE = /^(nfs\d?|cifs|smb\w*|ceph|glusterfs|lustre|9p|davfs|fuse\..+)$/;
 
 export function isLocalVolume(driver = 'local', options: Record<string, string> = {}): boolean {

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { HELD_FOR_DATA, isAnonymous, shortVolumeName } from '../../../shared/model/storage.ts';
+import { HELD_FOR_DATA, isAnonymous, shortVolumeName, WAITS_FOR_LOST_DATA } from '../../../shared/model/storage.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
 import type { PathStorage } from '../../../shared/protocol/volumes.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
@@ -113,7 +113,7 @@ export class SeenData {
       const { loss, now } = await this.examine(expected);
       if (now) await this.remember(new Map([[expected.source, now]]));
       if (!loss) continue;
-      const back = `it starts when that is back, as after "berth snapshot restore ${task.service}" or "berth failover ${task.service}" (stop it while you copy files in yourself)`;
+      const back = `${WAITS_FOR_LOST_DATA}, as after "berth snapshot restore ${task.service}" or "berth failover ${task.service}" (stop it while you copy files in yourself)`;
       const giveUp = `"berth volume unpin ${shortVolumeName(expected.name)} --node ${node}" lets it start without`;
       throw new EngineError('held', `${HELD_FOR_DATA}: on ${node}, ${loss}; ${back}, and ${giveUp}`);
     }

@@ -53,10 +53,22 @@ export function whyAside({ what, volume, rival }: SetAside): string {
   return `has ${what === 'copy' ? 'half a copy' : 'the old copy'} of ${volume} from a move`;
 }
 
-/** How to use an original that is set aside. */
-export function howToUseAside(state: State, { volume, nodeId, rival }: SetAside): string {
+/** Of the originals and superseded copies of the data, the one that was in use last. */
+export function latestOriginal(state: State, volume: string, butNodeId?: string): SetAside | undefined {
+  return [...state.volumes.tables.setAside.values()]
+    .filter((aside) => aside.volume === volume && aside.what === 'original' && aside.nodeId !== butNodeId)
+    .filter(({ nodeId }) => state.nodes.get(nodeId))
+    .sort((a, b) => b.sinceMs - a.sinceMs)[0];
+}
+
+/** How to use an original that is set aside. If another node has a later one, that is the advice. */
+export function howToUseAside(state: State, { volume, nodeId, rival }: SetAside, butNodeId?: string): string {
   const node = nodeNameOf(state, nodeId);
-  if (rival === undefined) return useOriginalHint(volume, node);
+  if (rival === undefined) {
+    const latestId = latestOriginal(state, volume, butNodeId)?.nodeId ?? nodeId;
+    const older = latestId === nodeId ? '' : ` (the copy on ${node} is older)`;
+    return `${useOriginalHint(volume, nodeNameOf(state, latestId))}${older}`;
+  }
   const choose = `"berth volume move ${shortVolumeName(volume)} ${node} --use-original" goes on with the copy on ${node}`;
   const rivalId = state.nodesByName.get(rival)?.id;
   if (rivalId !== undefined && !isAnswering(state, rivalId))
@@ -69,7 +81,10 @@ export function howToUseAside(state: State, { volume, nodeId, rival }: SetAside)
 export function failoverHint(state: State, service: string): string | undefined {
   const standby = state.volumes.standbyOf(service);
   const node = standby?.copy && state.nodes.get(standby.nodeId);
-  return node && `"berth failover ${standby.service}" goes to the standby's copy on ${node.name}`;
+  if (!node) return undefined;
+  // A copy that may be the last one outlasts the key that asked for it.
+  const first = state.services.get(standby.service)?.standby ? '' : 'once it is deployed with x-berth.standby again, ';
+  return `${first}"berth failover ${standby.service}" goes to the standby's copy on ${node.name}`;
 }
 
 export function restoreHint(state: State, service: string): string | undefined {
@@ -84,10 +99,8 @@ export function wayBackTo(state: State, volume: string, butNodeId?: string): str
   );
   const standbyNode = state.nodes.get(standby?.nodeId);
   if (standby && standbyNode) return failoverHint(state, standby.service);
-  const [latest] = [...state.volumes.tables.setAside.values()]
-    .filter((aside) => aside.volume === volume && aside.what === 'original' && aside.nodeId !== butNodeId)
-    .sort((a, b) => b.sinceMs - a.sinceMs);
-  return latest && state.nodes.get(latest.nodeId) && howToUseAside(state, latest);
+  const latest = latestOriginal(state, volume, butNodeId);
+  return latest && howToUseAside(state, latest, butNodeId);
 }
 
 /** Why a service that asks for a standby has no record of one. */

@@ -149,6 +149,11 @@ export function dataNameOf(node: Node | undefined, data: Data): string {
   return `${data.kind === 'host-volume' ? HOST_VOLUME_PREFIX : ''}${nameOn(node, data)}`;
 }
 
+/** Whether the node's copy of the data is an original, a superseded copy or an unfinished one. */
+export function isSetAside(state: State, node: Node, data: Data): boolean {
+  return state.volumes.setAsideByNode.of(node.id).has(dataNameOf(node, data));
+}
+
 export function dataNamed(name: string): Data {
   if (name.startsWith(HOST_VOLUME_PREFIX)) return { kind: 'host-volume', name: name.slice(HOST_VOLUME_PREFIX.length) };
   return { kind: name.startsWith('/') ? 'path' : 'volume', name };

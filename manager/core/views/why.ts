@@ -2,6 +2,7 @@
 
 import { standbyInBrief } from '../../../shared/api/phrases.ts';
 import type { Explanation } from '../../../shared/api/schemas.ts';
+import { WAITS_FOR_LOST_DATA } from '../../../shared/model/storage.ts';
 import { plural } from '../../../shared/util/quantity.ts';
 import { byName } from '../../../shared/util/text.ts';
 import type { TaskAffinity } from '../scheduler/filter.ts';
@@ -10,11 +11,13 @@ import { type FilterObjection, judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { serviceClaim } from '../state/claims.ts';
 import { findService } from '../state/find.ts';
-import { isAnswering, isPerNode, jobSlot, occupantsOf, stoppedReason } from '../state/queries.ts';
+import { baseOf, isAnswering, isPerNode, jobSlot, occupantsOf, stoppedReason } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
-import { failoverHint } from '../storage/messages.ts';
+import { failoverHint, wayBackTo } from '../storage/messages.ts';
+import { dataNameOf } from '../storage/mounts.ts';
+import { pinsHolding } from '../storage/pinning.ts';
 import { projectNotes, projectWarnings } from './projects.ts';
 import { isServing, NO_MATCHING_NODE, Reasons, updateMessage } from './reasons.ts';
 import { withHold } from './restore-hold.ts';
@@ -100,6 +103,15 @@ function withFailoverFirst(state: State, { name }: Service, fix: string | null):
   return fix ? `${failover}; or ${fix}` : failover;
 }
 
+/** Another copy for a task whose agent has found its data gone. The agent knows only its own node. */
+function wayBackFor(state: State, tasks: Task[]): string | null {
+  const ways = tasks
+    .filter(({ status }) => status.reason?.includes(WAITS_FOR_LOST_DATA))
+    .flatMap((task) => pinsHolding(state, task.spec, baseOf(task)))
+    .flatMap((pin) => wayBackTo(state, dataNameOf(state.nodes.get(pin.nodeId), pin), pin.nodeId) ?? []);
+  return ways[0] ? `put the data back; or ${ways[0]}` : null;
+}
+
 function standbyNotes(state: State, service: Service, nowMs: number): string[] {
   const standby = standbyView(state, service, nowMs);
   if (!standby) return [];
@@ -161,7 +173,11 @@ function explainService(state: State, name: string, nowMs: number): Explanation 
       ...projectWarnings(state, [service]),
       ...standbyNotes(state, service, nowMs),
     ],
-    fix: withFailoverFirst(state, service, unmatched || unplaced.length > 0 ? smallestFix(answers) : null),
+    fix: withFailoverFirst(
+      state,
+      service,
+      unmatched || unplaced.length > 0 ? smallestFix(answers) : wayBackFor(state, newest),
+    ),
   };
 }
 

@@ -3,7 +3,7 @@
 import type { MoveRequest, MoveView } from '../../../../shared/api/volumes.ts';
 import { shortVolumeName } from '../../../../shared/model/storage.ts';
 import { Refusal } from '../../../../shared/util/errors.ts';
-import { findNode } from '../../state/find.ts';
+import { findNode, nodeNameOf } from '../../state/find.ts';
 import { isAnswering, isWanted } from '../../state/queries.ts';
 import type { State } from '../../state/state.ts';
 import { retire } from '../../state/tasks.ts';
@@ -12,6 +12,7 @@ import { setAsideKey } from '../../state/volumes.ts';
 import { updateInventory } from '../../storage/inventory.ts';
 import { allLocations, chooseLocation, isLive } from '../../storage/locations.ts';
 import { markMove } from '../../storage/marks.ts';
+import { latestOriginal } from '../../storage/messages.ts';
 import { dataNameOf } from '../../storage/mounts.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
 import { endMove, supersede } from './moves.ts';
@@ -73,6 +74,7 @@ export function useOriginal(tx: Transaction, volume: string, request: MoveReques
   if (moving)
     throw new Refusal('conflict', `${moving} is being moved; "berth volume move ${moving} --cancel" stops that`);
 
+  const latest = rival === undefined ? latestOriginal(state, volume) : undefined;
   const services = new Set<string>();
   for (const name of volumes) {
     tables.setAside.delete(setAsideKey({ nodeId: to.id, volume: name }));
@@ -98,6 +100,11 @@ export function useOriginal(tx: Transaction, volume: string, request: MoveReques
       ? `what was written on ${node} since the move is not in the original; it stays there, unused`
       : `the copy on ${node} stays there, unused`;
   const warnings = from ? [left(from.node)] : [];
+  if (latest && latest.nodeId !== to.id) {
+    const node = nodeNameOf(state, latest.nodeId);
+    const useIt = `"berth volume move ${shortVolumeName(volume)} ${node} --use-original"`;
+    warnings.push(`the copy on ${node} was in use later than that on ${to.name}; ${useIt} goes to it`);
+  }
   const route = { volumes, from: from?.node ?? 'no node', to: to.name, services: [...services].sort() };
   return endMove(tx, {
     id: tx.random.id(),

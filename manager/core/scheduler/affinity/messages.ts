@@ -3,7 +3,16 @@ import { SINCE } from '../../../../shared/protocol/gates.ts';
 import { mayStage } from '../../state/queries.ts';
 import type { State } from '../../state/state.ts';
 import { failoverHint, listInWords, namesOf, restoreHint, unpinCommand, wayBackTo } from '../../storage/messages.ts';
-import { describe, holdsData, isAnonymousData, isUnnamed, nodesWith, storageOn } from '../../storage/mounts.ts';
+import {
+  dataNameOf,
+  describe,
+  holdsData,
+  isAnonymousData,
+  isSetAside,
+  isUnnamed,
+  nodesWith,
+  storageOn,
+} from '../../storage/mounts.ts';
 import type { Group } from './groups.ts';
 import type { MountAffinity } from './mount-affinity.ts';
 
@@ -24,9 +33,10 @@ export function fixesFor(state: State, affinity: MountAffinity, to = 'NODE'): st
   const failover = (isAway || drained) && failoverHint(state, service);
   // Snapshots and drains take only the data that a slot is pinned to.
   const isPinned = strength === 'pin';
+  const areOldCopies = holders.every((node) => node && isSetAside(state, node, mounted));
   const ways = [
     failover,
-    isAway && mounted.kind === 'volume' && wayBackTo(state, mounted.name),
+    (isAway || areOldCopies) && wayBackTo(state, dataNameOf(holders[0], mounted)),
     isAway && isPinned && !failover && restoreHint(state, service),
     drained &&
       isPinned &&
@@ -51,7 +61,11 @@ function waysWithoutCopy(state: State, { strength, mounted, nodes }: MountAffini
     return `with agent ${SINCE.storageFacts} on ${there}, "berth volume move" takes it elsewhere; ${unpin} lets it start empty`;
   const isPinned = [...nodes.keys()].some((id) => state.pins.anyAt(id, mounted));
   const others = nodesWith(state, mounted).filter(
-    (node) => !nodes.has(node.id) && holdsData(state, node, mounted) && !state.pins.anyAt(node.id, mounted),
+    (node) =>
+      !nodes.has(node.id) &&
+      holdsData(state, node, mounted) &&
+      !state.pins.anyAt(node.id, mounted) &&
+      !isSetAside(state, node, mounted),
   );
   const useIt = isAnonymousData(mounted) ? `"berth node rm ${only}"` : unpin;
   const rival =

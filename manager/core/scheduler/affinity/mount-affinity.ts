@@ -7,13 +7,13 @@ import type { Node, Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import {
   composeHomeOf,
-  dataNameOf,
   dataOf,
   holdsData,
   isAnonymousData,
   isLocalOn,
   isNetworkedOn,
   isPerSlot,
+  isSetAside,
   isSharedOn,
   type Mounted,
   mountsOf,
@@ -196,8 +196,7 @@ export class MountAffinityFinder {
     // Replicas that spread each write to a folder on their own node, so existing files are only a preference.
     if (sticks && this.spreads && earlier.length === 0) return this.affinityTo('preferred', mounted, named(sources));
     const mayHaveData = (node: Node): boolean =>
-      !storageOn(state, node.id, mounted)?.isFile &&
-      !state.volumes.setAsideByNode.of(node.id).has(dataNameOf(node, mounted));
+      !storageOn(state, node.id, mounted)?.isFile && !isSetAside(state, node, mounted);
     const isChoice = sticks && sources.filter(mayHaveData).length > 1;
     return this.affinityTo('required', mounted, named([...sources, ...earlier])).map((each) => ({
       ...each,

@@ -160,3 +160,13 @@ test("a deploy says when the project's folder that a service binds is another no
     expect.stringMatching(/project's folder on n2.*edits in the folder on n1 don't reach it/),
   ]);
 });
+
+test('a copy that has outlasted its standby key is offered with the step that a failover needs', () => {
+  const world = running();
+  copyNow(world);
+  world
+    .down('n1')
+    .deploy({ db: db({}) })
+    .live(70_000);
+  expect(world.why('demo_db').fix).toMatch(/^once it is deployed with x-berth.standby again, "berth failover demo_db"/);
+});

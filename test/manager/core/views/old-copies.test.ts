@@ -1,0 +1,70 @@
+// What `why` advises when a folder is out of reach, and moves have left copies of it behind.
+import { expect, test } from 'vitest';
+import { beginMove, finishMove } from '../../../../manager/core/commands/volumes/moves.ts';
+import { useOriginal } from '../../../../manager/core/commands/volumes/originals.ts';
+import { recordPaths } from '../../../../manager/core/storage/inventory.ts';
+import { unpinOnRequest } from '../../../../manager/core/storage/repinning.ts';
+import { HELD_FOR_DATA, WAITS_FOR_LOST_DATA } from '../../../../shared/model/storage.ts';
+import { bind, service, World } from '../../world.ts';
+
+const PATH = '/srv/pg';
+const FILES = { state: 'directory', storage: { backing: 'disk' } };
+const backTo = (node) => `"berth volume move ${PATH} ${node} --use-original"`;
+
+/** The folder has gone from n1 to n2, and on to n3. */
+function movedTwice() {
+  const world = new World();
+  const see = (name, found) =>
+    world.run((tx) => recordPaths(tx, world.node(name).id, new Map([[PATH, found]]), [PATH]));
+  for (const name of ['n1', 'n2', 'n3']) world.inventory(name, {});
+  see('n1', FILES);
+  world.deploy({ db: service({ mounts: [bind(PATH)] }) }).live(2000);
+  for (const [from, to] of [
+    ['n1', 'n2'],
+    ['n2', 'n3'],
+  ]) {
+    const staged = { kind: 'move', stagingId: 's', step: 'stopping', sources: [{ name: PATH, bytes: 1 }] };
+    const route = { fromNodeId: world.node(from).id, toNodeId: world.node(to).id };
+    world.run((tx) =>
+      beginMove(tx, { id: to, actor: 'ann', volumes: [PATH], services: ['demo_db'], ...route, staged }),
+    );
+    world.settle();
+    world.run((tx) => finishMove(tx, to, { copiedBytes: 1, warnings: [] }));
+    world.live(2000);
+  }
+  expect(world.home()).toBe('n3');
+  return { world, see };
+}
+
+test('a task whose folder is gone is pointed to the latest original', () => {
+  const { world } = movedTwice();
+  const reason = `${HELD_FOR_DATA}: on n3, ${PATH} is gone; ${WAITS_FOR_LOST_DATA}`;
+  world.report(world.up()[0].id, { state: 'running', up: false, reason });
+  expect(world.why('demo_db').fix).toContain(backTo('n2'));
+});
+
+test('once the folder is given up, the fix is the latest original, and never an older one', () => {
+  const { world, see } = movedTwice();
+  see('n3', { state: 'missing' });
+  world.run((tx) => unpinOnRequest(tx, { name: PATH, node: 'n3' }, 'ann'));
+  const { fix, summary } = world.live(2000).why('demo_db');
+  expect(fix).toContain(backTo('n2'));
+  expect(fix + summary).not.toContain(backTo('n1'));
+});
+
+test('while its node is away, an old copy is offered for what it is', () => {
+  const { summary } = movedTwice().world.down('n3').live(70_000).why('demo_db');
+  expect(summary).toContain(backTo('n2'));
+  expect(summary).not.toContain('use that as it is');
+});
+
+test.for([
+  ['n1', [expect.any(String), expect.stringContaining(`${backTo('n2')} goes to it`)]],
+  ['n2', [expect.any(String)]],
+])('going back to %s warns if a later original is passed over', ([to, expected]) => {
+  let warnings = [];
+  movedTwice().world.run((tx) => {
+    ({ warnings } = useOriginal(tx, PATH, { to }, 'ann'));
+  });
+  expect(warnings).toEqual(expected);
+});
