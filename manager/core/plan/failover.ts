@@ -32,7 +32,8 @@ export function dataFor(state: State, { service: name }: Standby): DataSet | und
 /** Why the standby's services could not take the data over on that node. */
 export function objectionTo(state: State, nowMs: number, standby: Standby, node: Node): string | undefined {
   const set = dataFor(state, standby);
-  if (!set) return `${standby.service} is not deployed with x-berth.standby`;
+  if (!set)
+    return `${standby.service} is not deployed with x-berth.standby; deploy it with that key again to use its copy`;
   if (!mayStage(node)) return `${node.name} needs agent ${SINCE.staging}`;
   const taken = set.names.find((name) => isVolumeName(name) && hasVolume(state.volumes.inventories.get(node.id), name));
   return taken ? `${node.name} has another volume named ${taken}` : misfitOn(state, nowMs, set, node, true);

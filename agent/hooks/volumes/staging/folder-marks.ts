@@ -56,7 +56,7 @@ export class FolderMarks {
       }
       const newer = this.get(source)?.peer;
       const where = newer ? `, which went to ${newer}` : '';
-      const wayOut = `"berth volume unpin ${source} --node ${node}" lets it start on another node's`;
+      const wayOut = `"berth volume unpin ${source} --node ${node}" lets it start on another node's copy`;
       throw new EngineError('held', `${HELD_FOR_DATA}: ${node} has only an old copy of ${source}${where}; ${wayOut}`);
     }
   }

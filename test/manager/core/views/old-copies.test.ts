@@ -68,3 +68,14 @@ test.for([
   });
   expect(warnings).toEqual(expected);
 });
+
+test("going back doesn't count as failed while the node has yet to hear that its copy is live", () => {
+  const { world } = movedTwice();
+  world.run((tx) => useOriginal(tx, PATH, { to: 'n2' }, 'ann'));
+  world.settle();
+  const reason = `${HELD_FOR_DATA}: n2 has only an old copy of ${PATH}`;
+  world.report(world.up()[0].id, { state: 'running', up: false, reason });
+  expect(world.progress().services).toMatchObject([{ verdict: 'working' }]);
+  world.wait(10_000);
+  expect(world.progress().services).toMatchObject([{ verdict: 'failed' }]);
+});
