@@ -10,7 +10,7 @@ import { dataKey } from '../core/state/pins.ts';
 import { someOf } from '../core/state/queries.ts';
 import type { State } from '../core/state/state.ts';
 import { hasVolume } from '../core/storage/inventory.ts';
-import { dataNameOf } from '../core/storage/mounts.ts';
+import { pinnedDataName } from '../core/storage/mounts.ts';
 import type { Session } from './session.ts';
 
 // Asks a node for its volumes after a restore, to find the moves and writes that the store doesn't know of.
@@ -34,7 +34,7 @@ export function isWorthSurveying({ pins, volumes, services }: State, { hello }: 
 /** The paths and host volumes that slots are pinned to, on any node. */
 function pinnedFolders(state: State): string[] {
   const pins = [...state.pins.tables.pin.values()].filter(({ kind }) => kind !== 'volume');
-  return [...new Set(pins.map((pin) => dataNameOf(state.nodes.get(pin.nodeId), pin)))];
+  return [...new Set(pins.map((pin) => pinnedDataName(state, pin)))];
 }
 
 /** Lists a node's volumes, with details of the data that may have been moved. Undefined if the node doesn't answer. */

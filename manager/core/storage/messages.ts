@@ -42,8 +42,12 @@ export function whatHappensTo({ volume, staged }: VolumeMove): string {
   return `${describe(dataNamed(volume))} ${HAPPENS[staged?.kind ?? 'move']}`;
 }
 
+export function useOriginalCommand(volume: string, node: string): string {
+  return `"berth volume move ${shortVolumeName(volume)} ${node} --use-original"`;
+}
+
 export function useOriginalHint(volume: string, node: string): string {
-  return `"berth volume move ${shortVolumeName(volume)} ${node} --use-original" goes back to the copy that a move left on ${node}, without what was written since`;
+  return `${useOriginalCommand(volume, node)} goes back to the copy that a move left on ${node}, without what was written since`;
 }
 
 /** Why no task may use a copy that is set aside, as said of its node. */
@@ -69,7 +73,7 @@ export function howToUseAside(state: State, { volume, nodeId, rival }: SetAside,
     const older = latestId === nodeId ? '' : ` (the copy on ${node} is older)`;
     return `${useOriginalHint(volume, nodeNameOf(state, latestId))}${older}`;
   }
-  const choose = `"berth volume move ${shortVolumeName(volume)} ${node} --use-original" goes on with the copy on ${node}`;
+  const choose = `${useOriginalCommand(volume, node)} goes on with the copy on ${node}`;
   const rivalId = state.nodesByName.get(rival)?.id;
   if (rivalId !== undefined && !isAnswering(state, rivalId))
     return `bring ${rival} back, and its copy of ${volume} is used if it is newer; or ${choose}, without what ${rival} may have written`;

@@ -149,6 +149,11 @@ export function dataNameOf(node: Node | undefined, data: Data): string {
   return `${data.kind === 'host-volume' ? HOST_VOLUME_PREFIX : ''}${nameOn(node, data)}`;
 }
 
+/** The name of a pin's data, on the pin's own node. */
+export function pinnedDataName(state: State, pin: Pin): string {
+  return dataNameOf(state.nodes.get(pin.nodeId), pin);
+}
+
 /** Whether the node's copy of the data is an original, a superseded copy or an unfinished one. */
 export function isSetAside(state: State, node: Node, data: Data): boolean {
   return state.volumes.setAsideByNode.of(node.id).has(dataNameOf(node, data));

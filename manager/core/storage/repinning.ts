@@ -9,7 +9,16 @@ import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 import type { VolumeMove } from '../state/volumes.ts';
 import { listInWords, whatHappensTo } from './messages.ts';
-import { dataNameOf, dataOf, isUnnamed, type Mounted, nameOn, nodesWith, nodesWithUnmounted } from './mounts.ts';
+import {
+  dataNameOf,
+  dataOf,
+  isUnnamed,
+  type Mounted,
+  nameOn,
+  nodesWith,
+  nodesWithUnmounted,
+  pinnedDataName,
+} from './mounts.ts';
 import { originOn } from './pinning.ts';
 
 // Moves and removes pins on the user's command: `berth volume move`, `rm` and `unpin`.
@@ -49,7 +58,7 @@ export function usersOf(state: State, name: string, nodeId: string): Task[] {
 /** The pins on the data of that name, on one node or on all. They include the pins of removed services and removed nodes. */
 export function pinsOf(state: State, name: string, nodeId?: string): Pin[] {
   const pins = nodeId === undefined ? state.pins.tables.pin.values() : state.pins.byNode.of(nodeId).values();
-  return [...pins].filter((pin) => !isUnnamed(pin) && dataNameOf(state.nodes.get(pin.nodeId), pin) === name);
+  return [...pins].filter((pin) => !isUnnamed(pin) && pinnedDataName(state, pin) === name);
 }
 
 /** Moves the data's pins to the node that the data has moved to. */

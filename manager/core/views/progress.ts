@@ -25,7 +25,7 @@ import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
 import { dataLeftBy } from '../storage/losses.ts';
 import { markOf } from '../storage/marks.ts';
-import { dataNameOf } from '../storage/mounts.ts';
+import { pinnedDataName } from '../storage/mounts.ts';
 import { pinsHolding } from '../storage/pinning.ts';
 import { providersOf } from '../storage/sharing.ts';
 import { lostWriter } from '../storage/writers.ts';
@@ -294,7 +294,7 @@ class Assessment {
   private hasJustGoneLive(task: Task): boolean {
     const { state, nowMs } = this;
     return pinsHolding(state, task.spec, baseOf(task)).some((pin) => {
-      const mark = markOf(state, pin.nodeId, dataNameOf(state.nodes.get(pin.nodeId), pin));
+      const mark = markOf(state, pin.nodeId, pinnedDataName(state, pin));
       return mark?.role === 'live' && remainingMs(mark.atMs, MARK_PATIENCE_MS, nowMs) > 0;
     });
   }

@@ -16,7 +16,7 @@ import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
 import { failoverHint, wayBackTo } from '../storage/messages.ts';
-import { dataNameOf } from '../storage/mounts.ts';
+import { pinnedDataName } from '../storage/mounts.ts';
 import { pinsHolding } from '../storage/pinning.ts';
 import { projectNotes, projectWarnings } from './projects.ts';
 import { isServing, NO_MATCHING_NODE, Reasons, updateMessage } from './reasons.ts';
@@ -108,7 +108,7 @@ function wayBackFor(state: State, tasks: Task[]): string | null {
   const ways = tasks
     .filter(({ status }) => status.reason?.includes(WAITS_FOR_LOST_DATA))
     .flatMap((task) => pinsHolding(state, task.spec, baseOf(task)))
-    .flatMap((pin) => wayBackTo(state, dataNameOf(state.nodes.get(pin.nodeId), pin), pin.nodeId) ?? []);
+    .flatMap((pin) => wayBackTo(state, pinnedDataName(state, pin), pin.nodeId) ?? []);
   return ways[0] ? `put the data back; or ${ways[0]}` : null;
 }
 
