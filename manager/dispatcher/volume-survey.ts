@@ -59,7 +59,7 @@ export async function surveyVolumes(state: State, clock: Clock, session: Session
       volumes.push({ ...volume, copyId: seen?.found?.labels[COPY_LABEL], isInUse });
     }
     const hasFolderMarks = isAtLeast(hello.version, LIST_FOLDER_MARKS.since);
-    const folders = hasFolderMarks ? await ask(LIST_FOLDER_MARKS, { names: pinnedFolders(state) }) : [];
+    const folders = hasFolderMarks ? await ask(LIST_FOLDER_MARKS, { names: pinnedFolders(state) }) : undefined;
     return { volumes, taskIds: hello.taskIds, anonymous, folders };
   } catch {
     return undefined;

@@ -11,6 +11,8 @@ export const MovedVolume = z.object({
   isFollowed: z.boolean(),
   /** The node of the volume's standby, if it has not answered and may have taken over. */
   unheardStandby: z.string().optional(),
+  /** That node has answered, but its agent is too old to say what became of a folder. */
+  isStandbyTooOld: z.boolean().optional(),
 });
 
 /** How the nodes differ from a backup that was restored and has yet to be confirmed. */

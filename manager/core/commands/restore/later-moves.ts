@@ -38,7 +38,8 @@ export interface NodeSurvey {
   volumes: SurveyedVolume[];
   taskIds: string[];
   anonymous?: TaskVolume[];
-  folders?: FolderMark[];
+  /** Left out if the agent is too old to list them. */
+  folders?: FolderMark[] | undefined;
 }
 
 /** By node id. A node that has not answered is left out. */
@@ -180,7 +181,7 @@ function unmarkedCopies(state: State, surveys: Surveys, marked: Set<string>): Ma
 }
 
 /**
- * Sets aside the data of services whose standby's node has not answered. A failover from a lost node leaves no mark
+ * Sets aside the data of services whose standby's node has not answered, or is too old to answer for folders. A failover from a lost node leaves no mark
  * there, so only the standby could rule one out. A service with no lease that its node still has is left running, since
  * confirming doesn't start it.
  */
@@ -188,18 +189,21 @@ function suspectFailovers(tx: Transaction, surveys: Surveys): MovedVolume[] {
   const { state, nowMs } = tx;
   return [...state.volumes.tables.standby.values()].flatMap(({ services, liveNodeId, nodeId, isLeased }) => {
     const [live, standby] = [surveys.get(liveNodeId), state.nodes.get(nodeId)];
-    if (!live || !standby || surveys.has(standby.id)) return [];
+    if (!live || !standby) return [];
+    const answer = surveys.get(standby.id);
     const isKept = ({ id }: Task): boolean => live.taskIds.includes(id);
     if (!isLeased && services.some((service) => state.tasksOf(service).some(isKept))) return [];
     const data = services.flatMap((service) =>
       [...state.pins.byService.of(service).values()].filter((pin) => pin.nodeId === liveNodeId && !pin.isLeft),
     );
-    const names = new Set(data.map((pin) => dataNameOf(state.nodes.get(liveNodeId), pin)));
+    const unanswered = data.filter(({ kind }) => !answer || (kind !== 'volume' && !answer.folders));
+    const names = new Set(unanswered.map((pin) => dataNameOf(state.nodes.get(liveNodeId), pin)));
     return [...names].flatMap((volume) => {
       if (state.volumes.setAsideByNode.of(liveNodeId).has(volume)) return [];
       setVolumeAside(tx, { volume, nodeId: liveNodeId, rival: standby.name, sinceMs: nowMs });
       const others = [nodeNameOf(state, liveNodeId)];
-      return { volume, newer: null, others, isFollowed: false, unheardStandby: standby.name };
+      const why = { unheardStandby: standby.name, ...(answer && { isStandbyTooOld: true }) };
+      return { volume, newer: null, others, isFollowed: false, ...why };
     });
   });
 }

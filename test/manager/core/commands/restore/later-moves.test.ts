@@ -155,6 +155,25 @@ test('a service goes on if its standby has answered, or if it needs no lease and
   expect(withStandby(false).confirm(['n1'])).toMatchObject([{ unheardStandby: 'n2' }]);
 });
 
+test("a service on a folder waits if its standby's agent is too old to say whether it took over", () => {
+  const confirm = (folders) => {
+    const world = new World(['n1', 'n2']);
+    const [n1, n2] = ['n1', 'n2'].map((name) => world.node(name).id);
+    const pin = { service: 'demo_db', slot: '1', kind: 'path', name: '/srv/db', target: '/a' };
+    world.state.pins.tables.pin.put({ ...pin, nodeId: n1, nodeName: 'n1' });
+    const standby = { service: 'demo_db', services: ['demo_db'], stagingId: 's', leaseId: 'l', sinceMs: 0 };
+    world.state.volumes.tables.standby.put({ ...standby, isLeased: true, liveNodeId: n1, nodeId: n2 });
+    const surveys = new Map([n1, n2].map((id) => [id, { volumes: [], taskIds: [], folders }]));
+    let moved = [];
+    world.run((tx) => {
+      moved = followLaterMoves(tx, surveys);
+    });
+    return [moved.map(describeMoved), world.state.volumes.setAsideByNode.of(n1).has('/srv/db')];
+  };
+  expect(confirm([])).toEqual([[], false]);
+  expect(confirm(undefined)).toEqual([[expect.stringContaining('the agent there is too old to say')], true]);
+});
+
 test('a standby that had taken over is used once it is back, and `why` says to bring it back', () => {
   const { world, id, confirm, places } = withStandby(true, ['n2']);
   confirm(['n1', 'n3']);
