@@ -93,3 +93,8 @@ export type RegistryLogin = z.infer<typeof RegistryLogin>;
 export type RegistryLogins = z.infer<typeof RegistryLogins>;
 export type ImageQuestion = z.infer<typeof ImageQuestion>;
 export type ImageAnswer = z.infer<typeof ImageAnswer>;
+
+/** Reads the paths of the `VOLUME`s from an image's configuration. */
+export const ImageVolumes = z
+  .object({ config: z.object({ Volumes: z.record(z.string(), z.unknown()).nullish() }).nullish() })
+  .transform(({ config }) => Object.keys(config?.Volumes ?? {}));

@@ -1,5 +1,7 @@
 // What kind of storage a volume or a bound path is.
 
+import { posix } from 'node:path';
+
 /** Starts the reason of a task that its agent refuses to start, to protect data. The agent keeps retrying. */
 export const HELD_FOR_DATA = 'not started, to protect its data';
 
@@ -55,4 +57,9 @@ export function isVolumeName(name: string): boolean {
 /** The name of the volume in which a node keeps a staging area. */
 export function stagingVolumeOf(stagingId: string): string {
   return `berth-staging-${stagingId}`;
+}
+
+/** A mount's target or an image's `VOLUME`, spelt as Docker compares them. */
+export function normalTarget(target: string): string {
+  return posix.resolve('/', target);
 }

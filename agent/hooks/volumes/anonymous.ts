@@ -1,8 +1,7 @@
-import { posix } from 'node:path';
 import type Docker from 'dockerode';
 import { z } from 'zod';
 import type { Mount } from '../../../shared/model/mount.ts';
-import { isAnonymous } from '../../../shared/model/storage.ts';
+import { isAnonymous, normalTarget } from '../../../shared/model/storage.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
 import type { LeftVolume } from '../../../shared/protocol/volumes.ts';
 import type { ContainerView } from '../../docker/engine.ts';
@@ -41,10 +40,6 @@ const AnonymousVolume = z.object({
 });
 
 export type AnonymousVolume = z.infer<typeof AnonymousVolume>;
-
-function normalTarget(target: string): string {
-  return posix.resolve('/', target);
-}
 
 /** Passes a slot's anonymous volumes from each container to the next, from a Compose project's containers too. */
 export class AnonymousVolumes {

@@ -2,6 +2,7 @@
 // runs inside `withRisksConfirmed`, which compares the services before and after. Until the user confirms, it refuses a
 // change that would start a service without its data (the cases below) or as a second writer (duplicate-writers.ts).
 
+import { normalTarget } from '../../../shared/model/storage.ts';
 import { imageName } from '../../../shared/model/writers.ts';
 import { Refusal, Unconfirmed } from '../../../shared/util/errors.ts';
 import { isEligible } from '../scheduler/affinity/groups.ts';
@@ -27,6 +28,7 @@ import {
   nodesWith,
   nodesWithUnmounted,
   presenceOn,
+  stickyOf,
 } from '../storage/mounts.ts';
 import { hadContainer, isSentAway, projectNodeIdOf } from '../storage/pinning.ts';
 import { solelyWritten } from '../storage/writers.ts';
@@ -43,6 +45,8 @@ export interface Consent {
   risks?: string[];
   /** Nodes that could not be asked for their inventory. */
   unheard?: Node[];
+  /** By new service: the paths that its image declares as `VOLUME`, if the image could be read. */
+  imageVolumes?: Map<string, string[]> | undefined;
   foreign?: ForeignContainer[];
 }
 
@@ -266,8 +270,31 @@ function isNewMount({ before }: ServiceChange, mounted: Mounted): boolean {
   return !before || !mountsOf(before.spec).some((each) => dataKey(each) === dataKey(mounted));
 }
 
+/**
+ * Describes the anonymous volumes that a new service with one replica would get, and that no node has been found to
+ * have. `ofImage` is undefined if the image could not be read.
+ */
+function unseenAnonymous(state: State, { before, after }: ServiceChange, ofImage: string[] | undefined): string[] {
+  const { spec } = after;
+  if (before || after.replicas > 1) return [];
+  const found = anonymousPinsOf(state, spec);
+  const mounts = spec.container.mounts ?? [];
+  const ofFile = mounts.flatMap((mount) => (mount.type === 'volume' && !mount.source ? mount.target : []));
+  const mounted = new Set(mounts.map(({ target }) => normalTarget(target)));
+  const targets = [...ofFile, ...(ofImage ?? []).map(normalTarget).filter((target) => !mounted.has(target))];
+  const unseen = targets.filter(
+    (target) => stickyOf(spec.placement, target) !== false && !found.some((pin) => pin.target === normalTarget(target)),
+  );
+  // A service that has found data of its own has shown where it ran.
+  const mayHaveMore = !ofImage && spec.placement.sticky !== false && state.pins.byService.of(after.name).size === 0;
+  return [
+    ...unseen.map((target) => `its anonymous volume at ${target}`),
+    ...(mayHaveMore ? ["any VOLUME of its image, which the manager can't read,"] : []),
+  ];
+}
+
 /** Case: a new volume or folder would be created empty, while a node that could not be asked may have it. */
-function dataOnUnheardNode(state: State, change: ServiceChange, unheard: Node[]): string[] {
+function dataOnUnheardNode(state: State, change: ServiceChange, { unheard = [], imageVolumes }: Consent): string[] {
   const { after } = change;
   const nodes = unheard.filter((node) => node.availability !== 'drain' && isEligible(state, after.spec, node));
   if (nodes.length === 0 || isPerNode(after)) return [];
@@ -277,9 +304,10 @@ function dataOnUnheardNode(state: State, change: ServiceChange, unheard: Node[])
     const isFound = state.pins.byData.of(dataKey(mounted)).size > 0 || hasFilesAnywhere(state, mounted);
     return isNewMount(change, mounted) && isCreated && !isFound && !(mounted.kind === 'volume' && mounted.isLifted);
   });
-  if (unseen.length === 0) return [];
+  const all = [...unseen.map(describe), ...unseenAnonymous(state, change, imageVolumes?.get(after.name))];
+  if (all.length === 0) return [];
   return [
-    `${after.name} would start with ${listInWords(unseen.map(describe))} empty, and ${namesOf(nodes)} could not be asked whether the data is there`,
+    `${after.name} would start with ${listInWords(all)} empty, and ${namesOf(nodes)} could not be asked whether the data is there`,
   ];
 }
 
@@ -313,7 +341,8 @@ function snapshotOf(state: State, names: string[], unheard: Node[]): Snapshot {
 }
 
 /** Runs every case on each service that differs from the snapshot. */
-function risksSince(state: State, snapshot: Snapshot, { unheard = [], foreign = [] }: Consent): string[] {
+function risksSince(state: State, snapshot: Snapshot, consent: Consent): string[] {
+  const { unheard = [], foreign = [] } = consent;
   const changes: ServiceChange[] = [];
   const removedNow: RemovedService[] = [];
   for (const [name, { before, existing }] of snapshot) {
@@ -332,7 +361,7 @@ function risksSince(state: State, snapshot: Snapshot, { unheard = [], foreign = 
     ...serviceRenamed(state, change, change.existing.length > 0 ? removedNow : removedEver),
     ...dataVariableChanged(change),
     ...replicasAdded(state, change),
-    ...dataOnUnheardNode(state, change, unheard),
+    ...dataOnUnheardNode(state, change, consent),
     ...writerOnUnheardNode(state, change, unheard),
   ]);
   const asBefore = (service: Service): Service | undefined =>

@@ -1,7 +1,6 @@
 // Finds the image that each service of a deploy runs now, or last ran. A deploy keeps that image unless it is told to
 // pull, so that a tag that has moved doesn't upgrade a database by surprise.
 
-import type { RegistryLogins } from '../../../shared/model/image.ts';
 import { fullName, referenceOf } from '../../../shared/model/image-reference.ts';
 import type { ServiceSpec, StackSpec, TaskSpec } from '../../../shared/model/spec.ts';
 import { type Current, type Found, pinnedImageOf } from '../../core/images/pinning.ts';
@@ -48,8 +47,8 @@ async function imageOfDeployed(
   parts: StepParts,
   { sent: { task }, found }: ServiceRequest,
   service: Service,
-  logins: RegistryLogins,
 ): Promise<Current | undefined> {
+  const { logins } = parts;
   const { stack, spec, update } = service;
   const same = [spec, update?.from?.task].find((each) => each && hasSameName(each, task));
   const pinned = same && pinnedImageOf(same);
@@ -81,7 +80,7 @@ async function imagesOfNew(
   parts: StepParts,
   stack: StackSpec,
   requests: ServiceRequest[],
-  { logins, reports }: { logins: RegistryLogins; reports: NodeReports },
+  reports: NodeReports,
 ): Promise<(Current | undefined)[]> {
   const known = await parts.loop.read((state) =>
     knownImages(
@@ -94,7 +93,7 @@ async function imagesOfNew(
     const usable = (known.get(fullName(task.container.image)) ?? []).filter(
       ({ pinned, removedAtMs }) => !removedAtMs || (pinned.shipped ?? []).every(({ id }) => parts.imageStore.has(id)),
     );
-    const about = { stack: stack.name, service, task, logins, latest: digestOf(found) };
+    const about = { stack: stack.name, service, task, logins: parts.logins, latest: digestOf(found) };
     const previous = previousImage(about, usable, reports.get(name) ?? [], about.latest);
     if (!previous?.onNode) return previous;
     return { node: previous.onNode.node, pinned: await pinnedFrom(parts, about, previous.onNode.image) };
@@ -107,14 +106,12 @@ export async function currentImages(
   parts: StepParts,
   stack: StackSpec,
   requests: ServiceRequest[],
-  { logins, reports }: { logins: RegistryLogins; reports: NodeReports },
+  reports: NodeReports,
 ): Promise<Map<string, Current | undefined>> {
   const added = requests.filter(({ getsLatest, sent }) => !getsLatest && reports.has(sent.name));
   const [previous, running] = await Promise.all([
-    imagesOfNew(parts, stack, added, { logins, reports }),
-    Promise.all(
-      requests.map((request) => request.deployed && imageOfDeployed(parts, request, request.deployed, logins)),
-    ),
+    imagesOfNew(parts, stack, added, reports),
+    Promise.all(requests.map((request) => request.deployed && imageOfDeployed(parts, request, request.deployed))),
   ]);
   return new Map([
     ...requests.map(({ name }, index) => [name, running[index]] as const),

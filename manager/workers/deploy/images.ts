@@ -94,9 +94,9 @@ function recordSource({ state }: Transaction, service: string, sent: TaskSpec, n
   if (source && !sameContent(source, state.images.sources.get(service))) state.images.sources.put(source);
 }
 
-/** Pins each service's image and its platforms, and takes the registry logins out of the stack. */
-export async function resolveImages(parts: StepParts, { logins = {}, ...sent }: StackSpec): Promise<Preparation> {
-  const { imageStore, registries } = parts;
+/** Pins each service's image and its platforms. */
+export async function resolveImages(parts: StepParts, sent: StackSpec): Promise<Preparation> {
+  const { imageStore, registries, logins } = parts;
   const { name: stackName } = sent;
   const { deployed, pulledAtMs, sources, nowMs } = await parts.loop.read((state, nowMs) => ({
     deployed: new Map(state.servicesByStack.of(stackName)),
@@ -119,7 +119,7 @@ export async function resolveImages(parts: StepParts, { logins = {}, ...sent }: 
     const getsLatest = pulls && hasLatest;
     return { name, sent: service, deployed: deployed.get(name), found, pulls, hasLatest, getsLatest };
   });
-  const current = await currentImages(parts, sent, requests, { logins, reports });
+  const current = await currentImages(parts, sent, requests, reports);
   const warnings = new Set<string>();
   // A deploy of only some services doesn't reset the time since the other services' images were last pulled.
   const kept = new Set(sent.keep.map((name) => deployed.get(`${stackName}_${name}`)?.spec.container.image));
@@ -153,4 +153,26 @@ export async function resolveImages(parts: StepParts, { logins = {}, ...sent }: 
     else if (!sameContent(times, lookups.get(stackName))) lookups.put(times);
   };
   return { stack, warnings: [...warnings], record };
+}
+
+/**
+ * The paths that the images of these services declare as `VOLUME`, by the service's full name. A service is left
+ * out if its image can't be read.
+ */
+export async function imageVolumesOf(
+  { imageStore, registries, logins }: StepParts,
+  stack: string,
+  services: ServiceSpec[],
+): Promise<Map<string, string[]>> {
+  const referenceOf = ({ container: { image }, imageDigest }: TaskSpec): string =>
+    imageDigest && !image.includes('@') ? `${image}@${imageDigest}` : image;
+  const images = services.flatMap(({ task }) => (task.imageDigest || wantsLookUp(task) ? referenceOf(task) : []));
+  const pulled = await registries.volumes({ stack, images, logins });
+  const volumes = new Map<string, string[]>();
+  for (const { name, task } of services) {
+    const [id] = shippedIds(task);
+    const found = id ? await imageStore.volumes(id) : pulled.get(referenceOf(task));
+    if (Array.isArray(found)) volumes.set(`${stack}_${name}`, found);
+  }
+  return volumes;
 }

@@ -11,9 +11,11 @@ import {
   takeoverRisks,
   takeoverWarnings,
 } from '../../core/commands/volumes/takeover.ts';
+import type { Node } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { boundPathsOf, pathsInUse, recordPaths } from '../../core/storage/inventory.ts';
 import { BRIEF_WAIT_MS, type Survey } from '../inventory.ts';
+import { imageVolumesOf } from './images.ts';
 import type { DeployParts, Preparation, StepParts } from './prepare.ts';
 
 /** A survey that began at most this long ago is not repeated. */
@@ -76,9 +78,26 @@ export function surveyor({ loop, inventory }: Pick<DeployParts, 'loop' | 'invent
   };
 }
 
+/**
+ * The volumes of the new services' images, which matter only if a node could not be asked. A manager that is told not to
+ * read images takes them to have none, unless that node has the project's files, where Compose most likely ran it.
+ */
+async function volumesOfNewImages(parts: StepParts, stack: StackSpec, unheard: Node[]): Promise<Map<string, string[]>> {
+  if (unheard.length === 0) return new Map();
+  const added = new Set(await parts.loop.read((state) => newSoleServices(state, stack)));
+  const services = stack.services.filter(({ name }) => added.has(`${stack.name}_${name}`));
+  const found = await imageVolumesOf(parts, stack.name, services);
+  if (!parts.registries.isOff || unheard.some(({ hostname }) => hostname === stack.source?.host)) return found;
+  return new Map([...added].map((name) => [name, found.get(name) ?? []]));
+}
+
 /** Finds where the stack's data is, who else writes to it, and what Compose or an earlier cluster has left of it. */
-export async function findData({ loop, surveyStack }: StepParts, stack: StackSpec): Promise<Preparation> {
-  const survey = await surveyStack(stack);
+export async function findData(parts: StepParts, stack: StackSpec): Promise<Preparation> {
+  const { loop, surveyStack } = parts;
+  const first = await surveyStack(stack);
+  const imageVolumes = await volumesOfNewImages(parts, stack, first?.unheard ?? []);
+  // Reading the images can take so long that the first answers are no longer fresh.
+  const survey = imageVolumes.size > 0 ? await surveyStack(stack) : first;
   if (!survey) return { stack };
   const { unheard, writers, left, projects, asked: paths } = survey;
   return {
@@ -86,10 +105,11 @@ export async function findData({ loop, surveyStack }: StepParts, stack: StackSpe
     warnings: takeoverWarnings(stack, writers, left),
     consent: {
       risks: await loop.read((state) => [
-        ...takeoverRisks(state, stack, left, unheard),
+        ...takeoverRisks(state, stack, left),
         ...otherComposeName(state, stack, projects),
       ]),
       unheard,
+      imageVolumes,
       foreign: writers.map((writer) => ({ ...writer, node: writer.node.name })),
     },
     record(tx) {

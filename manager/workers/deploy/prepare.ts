@@ -1,5 +1,6 @@
 // The I/O that comes before a deploy or a plan. A command can't wait, so each step here asks what it needs to and hands
 // its results to the command.
+import type { RegistryLogins } from '../../../shared/model/image.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
 import type { Consent } from '../../core/commands/data-risks.ts';
 import type { Transaction } from '../../core/state/transaction.ts';
@@ -16,12 +17,14 @@ import { findData, type SurveyStack, surveyor } from './inventory.ts';
 export interface DeployParts extends Pick<WorkerContext, 'loop' | 'dispatcher'> {
   vault: Vault;
   inventory: InventoryWorker;
-  imageStore: Pick<ImageStore, 'has' | 'recheck' | 'sweep'>;
-  registries: Pick<RegistryLookUp, 'forDeploy' | 'confirm'>;
+  imageStore: Pick<ImageStore, 'has' | 'recheck' | 'sweep' | 'volumes'>;
+  registries: Pick<RegistryLookUp, 'forDeploy' | 'confirm' | 'volumes' | 'isOff'>;
 }
 
 export interface StepParts extends DeployParts {
   surveyStack: SurveyStack;
+  /** The registry logins that came with the deploy. */
+  logins: RegistryLogins;
 }
 
 /** A stack after one or all of the steps, with what they found. */
@@ -42,9 +45,12 @@ const STEPS: ((parts: StepParts, stack: StackSpec) => Promise<Preparation>)[] = 
   findData,
 ];
 
-export async function prepareStack(parts: DeployParts, sent: StackSpec): Promise<Required<Preparation>> {
+export async function prepareStack(
+  parts: DeployParts,
+  { logins = {}, ...sent }: StackSpec,
+): Promise<Required<Preparation>> {
   const done: Preparation[] = [];
-  const stepParts = { ...parts, surveyStack: surveyor(parts) };
+  const stepParts = { ...parts, surveyStack: surveyor(parts), logins };
   for (const step of STEPS) done.push(await step(stepParts, done.at(-1)?.stack ?? sent));
   return {
     stack: done.at(-1)?.stack ?? sent,

@@ -5,7 +5,7 @@ import type { FileHandle } from 'node:fs/promises';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { z } from 'zod';
-import { Digest, shippedTag } from '../../../shared/model/image.ts';
+import { Digest, ImageVolumes, shippedTag } from '../../../shared/model/image.ts';
 import {
   blobName,
   DamagedImage,
@@ -43,6 +43,10 @@ function parse<T>(schema: z.ZodType<T>, text: Buffer | undefined, what: string):
 /** The digests of an image's layers when they are not compressed. Docker knows layers by these. */
 export function diffIdsOf({ config }: Pick<StoredImage, 'config'>): string[] {
   return parse(Config, Buffer.from(config, 'base64'), 'configuration').rootfs.diff_ids ?? [];
+}
+
+export function volumesOf({ config }: StoredImage): string[] {
+  return parse(ImageVolumes, Buffer.from(config, 'base64'), 'configuration');
 }
 
 /**

@@ -10,7 +10,14 @@ import type { Found } from '../../core/images/pinning.ts';
 import { olderNodesFor } from '../../core/images/uses.ts';
 import type { Login } from '../../core/state/images.ts';
 import type { State } from '../../core/state/state.ts';
-import { Connections, type ImageFacts, inspectImage, NoSuchImage } from '../registry/index.ts';
+import {
+  Connections,
+  type ImageFacts,
+  inspectImage,
+  listVolumes,
+  NoSuchImage,
+  type RegistryOptions,
+} from '../registry/index.ts';
 import type { WorkerContext } from '../run.ts';
 import type { Vault } from '../secrets/vault.ts';
 
@@ -49,6 +56,11 @@ export class RegistryLookUp {
 
   constructor(parts: Parts) {
     this.parts = parts;
+  }
+
+  /** The manager runs with `--image-lookup off`. */
+  get isOff(): boolean {
+    return !this.parts.lookUpImages;
   }
 
   async forDeploy(question: ImageQuestion): Promise<Map<string, Found>> {
@@ -102,33 +114,49 @@ export class RegistryLookUp {
   }
 
   /** By image. It is empty if the manager asks no registry. */
-  async ask({ stack, images, logins = {} }: ImageQuestion, digests?: 'confirm'): Promise<Map<string, Found>> {
-    const { loop, clock, vault, lookUpImages } = this.parts;
-    const found = new Map<string, Found>();
-    if (!lookUpImages || images.length === 0) return found;
-    const [{ insecureRegistries, mirrors }, stored, deployed] = await loop.read(
-      (state) =>
-        [registrySettings(state), new Map(state.images.loginsByStack.of(stack)), deployedDigests(state)] as const,
+  async ask(question: ImageQuestion, digests?: 'confirm'): Promise<Map<string, Found>> {
+    if (this.isOff || question.images.length === 0) return new Map();
+    const deployed = await this.parts.loop.read(deployedDigests);
+    return this.askEach(question, async (image, options) => {
+      const { version } = parseReference(image);
+      const known = (digest: string): string[] | undefined =>
+        this.platforms.get(digestKey(image, digest)) ?? deployed.get(digestKey(image, digest));
+      const platforms = digests === 'confirm' ? undefined : known(version);
+      if (platforms) return { digest: version, platforms };
+      const facts = await inspectImage(image, { ...options, known });
+      this.remember(image, facts);
+      return facts;
+    });
+  }
+
+  /** Like `ask`, for the paths that each image declares as `VOLUME`. */
+  volumes(question: ImageQuestion): Promise<Map<string, string[] | Error>> {
+    return this.askEach(question, listVolumes);
+  }
+
+  private async askEach<Answer>(
+    { stack, images, logins = {} }: ImageQuestion,
+    read: (image: string, options: RegistryOptions) => Promise<Answer>,
+  ): Promise<Map<string, Answer | Error>> {
+    const { loop, clock, vault } = this.parts;
+    const found = new Map<string, Answer | Error>();
+    if (this.isOff) return found;
+    const [{ insecureRegistries, mirrors }, stored] = await loop.read(
+      (state) => [registrySettings(state), new Map(state.images.loginsByStack.of(stack))] as const,
     );
     const connections = new Connections({ insecureRegistries });
     const sent = new Map(Object.entries(logins));
     const deadlineMs = clock.monotonicMs() + LOOKUP_TIMEOUT_MS;
     const queue = new Set(images).values();
-    const inspect = async (image: string): Promise<ImageFacts> => {
-      const { registry, version } = parseReference(image);
-      const known = (digest: string): string[] | undefined =>
-        this.platforms.get(digestKey(image, digest)) ?? deployed.get(digestKey(image, digest));
-      const platforms = digests === 'confirm' ? undefined : known(version);
-      if (platforms) return { digest: version, platforms };
+    const askAbout = async (image: string): Promise<Answer> => {
+      const { registry } = parseReference(image);
       const login = sent.get(registry) ?? openLogin(vault, stored.get(registry));
       const timeoutMs = Math.max(1, Math.round(deadlineMs - clock.monotonicMs()));
-      const facts = await inspectImage(image, { connections, mirrors, login, known, timeoutMs });
-      this.remember(image, facts);
-      return facts;
+      return read(image, { connections, mirrors, login, timeoutMs });
     };
     const failed = (error: unknown): Error => (error instanceof Error ? error : new Error(messageOf(error)));
     const work = async (): Promise<void> => {
-      for (const image of queue) found.set(image, await inspect(image).catch(failed));
+      for (const image of queue) found.set(image, await askAbout(image).catch(failed));
     };
     await Promise.all(Array.from({ length: LOOKUPS_AT_ONCE }, work));
     connections.close();

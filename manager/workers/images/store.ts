@@ -9,7 +9,7 @@ import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
 import { dropsImage, namedImages } from '../../core/images/uses.ts';
 import { runWorker, type WorkerContext } from '../run.ts';
-import { checkImage, diffIdsOf } from './archive.ts';
+import { checkImage, diffIdsOf, volumesOf } from './archive.ts';
 import { ImageFolder } from './folder.ts';
 
 /**
@@ -92,6 +92,12 @@ export class ImageStore {
   async diffIds(id: string): Promise<string[]> {
     const image = await this.folder.image(id);
     return image ? diffIdsOf(image) : [];
+  }
+
+  /** The paths that the image declares as `VOLUME`. Undefined if it is not stored. */
+  async volumes(id: string): Promise<string[] | undefined> {
+    const image = await this.folder.image(id);
+    return image && volumesOf(image);
   }
 
   /** An archive for `docker load` on an engine that has the image's first `skip` layers. */

@@ -9,7 +9,7 @@ import { formatDuration } from '../../../shared/util/quantity.ts';
 import { withDeadline } from '../../../shared/util/wait.ts';
 import type { Connections } from './connections.ts';
 import { NoAnswer, type Transport } from './http.ts';
-import { type ImageFacts, type KnownPlatforms, readImage } from './manifest.ts';
+import { type ImageFacts, type KnownPlatforms, readImage, readVolumes } from './manifest.ts';
 import { NoSuchImage, Repository } from './repository.ts';
 
 export { Connections } from './connections.ts';
@@ -69,6 +69,10 @@ export function resolveTag(reference: string, options: RegistryOptions): Promise
   const read: Read<string> = async (repository, tag) =>
     (await repository.resolve(tag)) ?? digestOf(await repository.read('manifests', tag));
   return askSources(reference, options, read);
+}
+
+export function listVolumes(reference: string, options: RegistryOptions): Promise<string[]> {
+  return askSources(reference, options, readVolumes);
 }
 
 export function listTags(reference: string, options: RegistryOptions): Promise<string[]> {

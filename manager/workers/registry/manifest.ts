@@ -1,6 +1,7 @@
-// Reads an image's digest and platforms from its OCI or Docker manifest.
+// Reads an image's digest, platforms and volumes from its OCI or Docker manifest.
 
 import { z } from 'zod';
+import { ImageVolumes } from '../../../shared/model/image.ts';
 import { DIGEST } from '../../../shared/model/image-reference.ts';
 import { formatPlatform, normalPlatform } from '../../../shared/model/platform.ts';
 import { digestOf } from '../../../shared/util/digest.ts';
@@ -22,6 +23,7 @@ const Word = z
 const Built = z.object({ os: Word, architecture: Word, variant: Word });
 
 const Entry = z.object({
+  digest: z.string().regex(DIGEST).optional().catch(undefined),
   platform: Built.nullish(),
   artifactType: z.string().optional(),
   annotations: z.record(z.string(), z.string()).nullish(),
@@ -68,4 +70,15 @@ export async function readImage(repository: Repository, version: string, known?:
   const digest = await repository.resolve(version);
   const platforms = digest && known?.(digest);
   return platforms ? { digest, platforms } : readManifest(repository, digest ?? version);
+}
+
+/** The paths that an image declares as `VOLUME`. Of an index, only the first image is read: each costs a pull. */
+export async function readVolumes(repository: Repository, version: string): Promise<string[]> {
+  const read = async (which: string): Promise<z.infer<typeof Manifest>> =>
+    readJson(Manifest, await repository.read('manifests', which), 'manifest');
+  const manifest = await read(version);
+  const first = manifest.manifests?.find(isImage)?.digest;
+  const { config } = first ? await read(first) : manifest;
+  if (!config) throw new Error('its manifest lists no image');
+  return readJson(ImageVolumes, await repository.read('blobs', config.digest), 'image configuration');
 }

@@ -12,6 +12,7 @@ import { Vault } from '../../../manager/workers/secrets/vault.ts';
 import { startVolumeWorkers } from '../../../manager/workers/volumes/start.ts';
 import { ROUTES, type Route } from '../../../shared/api/routes.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
+import { DATABASE } from '../fakes/storage.ts';
 import type { RunningManager } from '../manager.ts';
 
 const TOKEN: Token = { id: 'user', name: 'user', kind: 'admin', secretHash: '', createdAtMs: 0 };
@@ -31,10 +32,18 @@ export function openApi(manager: RunningManager, lookUp: (image: string) => Foun
     planner: new Planner(context),
     vault: new Vault('simulated'),
     guard: { tokenOf: () => TOKEN },
-    imageStore: { has: () => false, recheck: async () => undefined, sweep: async () => undefined },
+    imageStore: {
+      volumes: async () => undefined,
+      has: () => false,
+      recheck: async () => undefined,
+      sweep: async () => undefined,
+    },
     updates: { latest: async () => new Map<string, Found>(), outdated: async () => [] },
     registries: {
+      isOff: false,
       forDeploy: async ({ images }: { images: string[] }) => new Map(images.map((image) => [image, lookUp(image)])),
+      volumes: async ({ images }: { images: string[] }) =>
+        new Map(images.map((image) => [image, image.startsWith(DATABASE.image) ? [DATABASE.target] : []])),
       confirm: async (_stack: string, image: string) => lookUp(image),
     },
   };

@@ -94,6 +94,8 @@ export class Rows {
   private readonly reported = new Map<string, number>();
   /** By service, the latest. */
   private readonly remounts = new Map<string, Remount>();
+  /** By service: the era in which a deploy last created it. */
+  private readonly deployedInEra = new Map<string, number>();
   private readonly pendingChanges = new Set<{ stack: string; atMs: number }>();
   /** By node id. */
   private readonly joinedAtMs = new Map<string, number>();
@@ -189,6 +191,7 @@ export class Rows {
         if (isWritten && !this.reported.has(name)) this.reported.set(name, this.commits);
     }
     for (const { before, after } of services) {
+      if (after && !before) this.deployedInEra.set(after.name, this.era);
       if (after && (!before || !sameContent(before.spec.container.mounts, after.spec.container.mounts))) {
         const change = [...this.pendingChanges].find(({ stack }) => stack === after.stack);
         const remount = { commit: this.commits, askedAtMs: change?.atMs ?? Infinity };
@@ -290,10 +293,6 @@ export class Rows {
     const service = this.cluster.stored.services.get(name);
     const inFile = service?.spec.container.mounts?.find(({ target }) => target === mount.target);
     return !service || declared(mount) === (inFile && 'source' in inFile ? inFile.source : undefined);
-  }
-
-  private wasUnreachable({ host, service }: Holding): boolean {
-    return (this.disturbedUntilMs.get(host.name) ?? -1) >= (this.remounts.get(service)?.askedAtMs ?? 0);
   }
 
   private heard(): string[] {
@@ -410,7 +409,8 @@ export class Rows {
       return 'on what its file names, in place of an anonymous volume that was unwritten at the deploy';
     const nodeId = before.era === this.era ? before.nodeId : this.cluster.stored.nodeNamed(before.host.nodeName)?.id;
     const isHeard = [placement?.heard, this.heard()].every((ids) => ids?.includes(nodeId ?? ''));
-    if (isAnonymous(source) && !this.reported.has(source) && !isHeard)
+    const wasDeployedWithout = before.era < this.era && this.deployedInEra.get(before.service) === this.era;
+    if (isAnonymous(source) && !this.reported.has(source) && !isHeard && !wasDeployedWithout)
       return 'without a first write that was never reported';
     const isAfterSurvey = (this.firstRowAtMs.get(before.folder) ?? 0) > this.restoreSurveyedAtMs;
     if (isAnonymous(source) && before.era < this.era && !this.reported.has(source) && isAfterSurvey)
@@ -425,8 +425,6 @@ export class Rows {
     if (isRival && returns) return 'on the earlier of two anonymous volumes that were both written to';
     if (returns && !this.cluster.stored.nodes.has(before.nodeId ?? ''))
       return 'on its earlier rows, which a joining host has, after its node was removed';
-    if (isAnonymous(source) && before.era < this.era && !this.reported.has(source) && this.wasUnreachable(before))
-      return 'without an anonymous volume whose host could not be asked at the deploy';
     return undefined;
   }
 }

@@ -42,32 +42,13 @@ function candidateVolumes(state: State, stack: StackSpec, left: OnNode<LeftVolum
   return [...candidates.values()];
 }
 
-/**
- * Risk: the node with the project's files could not be asked for its volumes, and Compose most likely ran the project
- * there.
- */
-function unheardProjectNode(state: State, stack: StackSpec, unheard: Node[]): string[] {
-  const projectNode = unheard.find(
-    ({ hostname, availability }) => hostname === stack.source?.host && availability !== 'drain',
-  );
-  const isNew = state.servicesByStack.of(stack.name).size === 0 && newSoleServices(state, stack).length > 0;
-  return projectNode && isNew
-    ? [
-        `${projectNode.name} could not be asked for anonymous volumes that ${stack.name} has left there, and it would start without them`,
-      ]
-    : [];
-}
-
-/**
- * The risks of starting on the wrong anonymous volume: two nodes have one, or the likeliest node could not be asked.
- */
-export function takeoverRisks(state: State, stack: StackSpec, left: OnNode<LeftVolume>[], unheard: Node[]): string[] {
-  const doubles = candidateVolumes(state, stack, left).flatMap(([latest, other]) =>
+/** Risk: two nodes have an anonymous volume for one service, which could start on the wrong one. */
+export function takeoverRisks(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): string[] {
+  return candidateVolumes(state, stack, left).flatMap(([latest, other]) =>
     latest && other
       ? `${latest.service} has left an anonymous volume at ${latest.target} on both ${latest.node.name} and ${other.node.name}, and would start on the later one, on ${latest.node.name}`
       : [],
   );
-  return [...doubles, ...unheardProjectNode(state, stack, unheard)];
 }
 
 /**

@@ -12,11 +12,7 @@ import {
   stopServices,
 } from '../../../../manager/core/commands/stacks.ts';
 import { beginMove, finishMove } from '../../../../manager/core/commands/volumes/moves.ts';
-import {
-  otherComposeName,
-  takeOverVolumes,
-  takeoverRisks,
-} from '../../../../manager/core/commands/volumes/takeover.ts';
+import { otherComposeName, takeOverVolumes } from '../../../../manager/core/commands/volumes/takeover.ts';
 import { proposeMove } from '../../../../manager/core/plan/volume-move.ts';
 import { recordPaths } from '../../../../manager/core/storage/inventory.ts';
 import { allLocations } from '../../../../manager/core/storage/locations.ts';
@@ -609,13 +605,24 @@ describe('a change that needs --force', () => {
     expectRefused(world, () => world.deploy(db([bind('/mnt/other', { target: '/mnt/nas' })])), 'in place of /mnt/nas');
   });
 
-  test('is a new stack from the host of a node that does not answer', () => {
-    const world = new World().down('n3');
-    const from = (host) => takeoverRisks(world.state, { ...stackOf(db()), source: { host } }, [], [world.node('n3')]);
-    expect([from('n3'), from('laptop')]).toEqual([
-      [expect.stringContaining('n3 could not be asked for anonymous')],
-      [],
-    ]);
+  test('is a new anonymous volume while a node that could have it does not answer', () => {
+    const deploy = (services, ofImage) => {
+      const world = new World().down('n3');
+      const consent = { unheard: [world.node('n3')], imageVolumes: new Map(ofImage ? [['demo_db', ofImage]] : []) };
+      return () => world.run((tx) => deployStack(tx, stackOf(services), 'test', consent));
+    };
+    const anonymous = `demo_db would start with its anonymous volume at ${PG} empty, and n3 could not be asked`;
+    expect(deploy(db([]), [`${PG}/`])).toThrow(anonymous);
+    expect(deploy(db([{ type: 'volume', target: PG }]), [])).toThrow(anonymous);
+    expect(deploy(db([]), undefined)).toThrow("any VOLUME of its image, which the manager can't read");
+    const safe = [
+      deploy(db([]), []),
+      deploy(db([{ type: 'tmpfs', target: PG }]), [PG]),
+      deploy(db([], { replicas: 2 }), [PG]),
+      deploy(db([], { placement: { sticky: false } }), undefined),
+      deploy(db([], { placement: on('n1') }), [PG]),
+    ];
+    for (const run of safe) expect(run().warnings.join()).not.toContain('could not be asked');
   });
 
   test('is another PGDATA, but not the same folder spelt out', () => {

@@ -27,6 +27,28 @@ async function surveysWithRegistryDelay(delayMs) {
   return surveys;
 }
 
+test.each([
+  ['what the registry says', { says: ['/data'] }, ['/data']],
+  ['unknown if the registry fails', { says: new Error('no answer') }, undefined],
+  ['those of a shipped image', { shipped: [{ id: 'sha256:1', platform: 'linux/amd64' }] }, ['/built']],
+  ['none with look-ups off', { isOff: true }, []],
+  ["unknown with look-ups off if it is the project's host", { isOff: true, host: 'n3' }, undefined],
+])("while a node doesn't answer, a new image's volumes are %s", async (_, { says, shipped, isOff, host }, expected) => {
+  const world = new World().down('n3');
+  const found = { digest: `sha256:${'a'.repeat(64)}`, platforms: [] };
+  const each = (value) => async (question) => new Map(isOff ? [] : question.images.map((image) => [image, value]));
+  const survey = async () => ({ paths: new Map(), unheard: [world.node('n3')], writers: [], left: [], projects: [] });
+  const parts = {
+    loop: { read: async (view) => view(world.state, world.nowMs) },
+    dispatcher: { streamsOf: () => undefined },
+    inventory: { survey },
+    imageStore: { recheck: async () => {}, volumes: async () => ['/built'] },
+    registries: { isOff, forDeploy: each(found), volumes: each(says) },
+  };
+  const stack = { ...stackOf({ db: service({ imageSource: shipped && { shipped } }) }), source: { host, files: [] } };
+  expect((await prepareStack(parts, stack)).consent.imageVolumes.get('demo_db')).toEqual(expected);
+});
+
 test('a deploy asks the nodes while it waits for the registry, and only once', async () => {
   expect(await surveysWithRegistryDelay(100)).toBe(1);
 });

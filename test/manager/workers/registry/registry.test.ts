@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { ask } from '../../../../manager/workers/registry/http.ts';
+import { listVolumes } from '../../../../manager/workers/registry/index.ts';
 import { insecureHosts } from '../../../../manager/workers/registry/trust.ts';
 import { parseReference } from '../../../../shared/model/image-reference.ts';
 import { connectionsFor, digestOf, lookUp, serve, startRegistry } from './servers.ts';
@@ -45,6 +46,18 @@ test.each([
     digest: manifests[0].digest,
     platforms: ['linux/arm/v7'],
   });
+});
+
+test("an image's volumes are read from its config, also through an index", async () => {
+  const attestation = { ...(await registry.pushImage('db', 'proof', OCI, ATTESTATION)), platform: ATTESTATION };
+  const image = await registry.pushImage('db', 'one', OCI, { ...PC, config: { Volumes: { '/data': {} } } });
+  await registry.pushManifest('db', 'all', OCI.index, { manifests: [attestation, { ...image, platform: PC }] });
+  await registry.pushImage('db', 'none', DOCKER, { ...PC, config: { Volumes: null } });
+  const options = { connections: connectionsFor(), mirrors: [], timeoutMs: 20_000 };
+  const found = await Promise.all(
+    ['one', 'all', 'none'].map((tag) => listVolumes(`${registry.host}/db:${tag}`, options)),
+  );
+  expect(found).toEqual([['/data'], ['/data'], []]);
 });
 
 test('a missing tag and an image that names no platform are told apart', async () => {
