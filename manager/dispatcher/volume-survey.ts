@@ -1,8 +1,7 @@
 import type { Call } from '../../shared/protocol/call.ts';
 import { isAtLeast, SINCE } from '../../shared/protocol/gates.ts';
-import { LIST_FOLDER_MARKS } from '../../shared/protocol/staging.ts';
 import { COPY_LABEL } from '../../shared/protocol/volume-marks.ts';
-import { EXAMINE_VOLUME, LIST_ANONYMOUS, TAKE_INVENTORY } from '../../shared/protocol/volumes.ts';
+import { EXAMINE_VOLUME, LIST_ANONYMOUS, MAX_INVENTORY_PATHS, TAKE_INVENTORY } from '../../shared/protocol/volumes.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { withDeadline } from '../../shared/util/wait.ts';
 import { holdersOf, type NodeSurvey } from '../core/commands/restore/later-moves.ts';
@@ -31,10 +30,10 @@ export function isWorthSurveying({ pins, volumes, services }: State, { hello }: 
   );
 }
 
-/** The paths and host volumes that slots are pinned to, on any node. */
-function pinnedFolders(state: State): string[] {
-  const pins = [...state.pins.tables.pin.values()].filter(({ kind }) => kind !== 'volume');
-  return [...new Set(pins.map((pin) => pinnedDataName(state, pin)))];
+/** The paths that slots are pinned to, on any node. */
+function pinnedPaths(state: State): string[] {
+  const pins = [...state.pins.tables.pin.values()].filter(({ kind }) => kind === 'path');
+  return [...new Set(pins.map((pin) => pinnedDataName(state, pin)))].slice(0, MAX_INVENTORY_PATHS);
 }
 
 /** Lists a node's volumes, with details of the data that may have been moved. Undefined if the node doesn't answer. */
@@ -53,13 +52,13 @@ export async function surveyVolumes(state: State, clock: Clock, session: Session
     const volumes: NodeSurvey['volumes'] = [];
     const anonymous = isAtLeast(hello.version, SINCE.storageFacts) ? await ask(LIST_ANONYMOUS, {}) : [];
     const written = anonymous.flatMap(({ volume, isWritten }) => (isWritten ? volume : []));
-    for (const volume of (await ask(TAKE_INVENTORY, { paths: [], anonymous: written })).volumes) {
+    const paths = isAtLeast(hello.version, SINCE.folderMarks) ? pinnedPaths(state) : [];
+    const { volumes: listed, folders } = await ask(TAKE_INVENTORY, { paths, anonymous: written });
+    for (const volume of listed) {
       const seen = mayHaveMoved(volume.name) ? await ask(EXAMINE_VOLUME, { volume: volume.name }) : undefined;
       const isInUse = seen?.running.some(({ isTask }) => isTask) ?? false;
       volumes.push({ ...volume, copyId: seen?.found?.labels[COPY_LABEL], isInUse });
     }
-    const hasFolderMarks = isAtLeast(hello.version, LIST_FOLDER_MARKS.since);
-    const folders = hasFolderMarks ? await ask(LIST_FOLDER_MARKS, { names: pinnedFolders(state) }) : undefined;
     return { volumes, taskIds: hello.taskIds, anonymous, folders };
   } catch {
     return undefined;

@@ -24,6 +24,7 @@ import {
   recordPaths,
   recordVolumes,
 } from '../core/storage/inventory.ts';
+import { followMarks } from '../core/storage/marks.ts';
 import { dataOf } from '../core/storage/mounts.ts';
 import { callNode } from '../dispatcher/call-node.ts';
 import { START_GRACE_MS } from '../dispatcher/liveness.ts';
@@ -214,6 +215,7 @@ export class InventoryWorker {
           ...answer.volumes,
           ...unasked.map((name) => ({ name, driver: 'local', isLocal: true })),
         ]);
+        followMarks(tx, node.id, answer.folders ?? []);
       });
       const empty = new Set(answer.emptyPaths);
       const factsAt = (index: number): PathFacts | null => {

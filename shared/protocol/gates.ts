@@ -56,7 +56,7 @@ export const SINCE = {
   prePull: '0.12.0',
   /** Reads compressed messages. */
   compressedMessages: '0.13.0',
-  /** Tells a restored manager what moves made of its folders. */
+  /** Says in its inventory what moves made of its folders. */
   folderMarks: '0.14.0',
 } as const;
 

@@ -126,19 +126,9 @@ export const PLACE_STAGED = call(
 /** Removes the areas in `ids`, and every area that is neither a standby's nor in `keep`. */
 export const DISCARD_STAGING = call('discard', z.object({ ids: z.array(StagingId), keep: z.array(StagingId) }), Done);
 
-const FolderMark = z.object({ name: DataName, mark: MoveMark });
-
 /** As MARK_VOLUME, for a path or a host volume. */
-export const MARK_FOLDER = call('mark-folder', FolderMark, Done);
+export const MARK_FOLDER = call('mark-folder', z.object({ name: DataName, mark: MoveMark }), Done);
 
-/** Gives the marks of those of these paths and host volumes that have one. */
-export const LIST_FOLDER_MARKS = callsOf('staging', SINCE.folderMarks)(
-  'list-folder-marks',
-  z.object({ names: z.array(z.string()) }),
-  z.array(FolderMark),
-);
-
-export type FolderMark = z.infer<typeof FolderMark>;
 export type Source = z.infer<typeof Source>;
 export type Measured = z.infer<typeof Measured>;
 export type Replaces = z.infer<typeof Replaces>;

@@ -22,5 +22,9 @@ export const MoveMark = z.object({
 
 export const VolumeMark = z.union([UnfinishedMark, MoveMark]);
 
+/** The mark of a path, or of `host-volume:NAME`. */
+export const FolderMark = z.object({ name: z.string().max(4096), mark: MoveMark });
+
+export type FolderMark = z.infer<typeof FolderMark>;
 export type MoveMark = z.infer<typeof MoveMark>;
 export type VolumeMark = z.infer<typeof VolumeMark>;

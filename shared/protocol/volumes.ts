@@ -3,7 +3,7 @@ import { Id, Text } from '../model/values.ts';
 import { Writer } from '../model/writers.ts';
 import { callsOf } from './call.ts';
 import { SINCE } from './gates.ts';
-import { MoveMark, VolumeMark } from './volume-marks.ts';
+import { FolderMark, MoveMark, VolumeMark } from './volume-marks.ts';
 
 // What managers ask of agents about volumes.
 
@@ -106,6 +106,11 @@ const InventoryAnswer = z.object({
   emptyPaths: z.array(z.int()).max(MAX_INVENTORY_PATHS).optional(),
   /** One entry for each requested path. */
   storage: z.array(PathStorage.nullable()).max(MAX_INVENTORY_PATHS).optional(),
+  /** The marks of the requested paths, and of the host volumes. Sent since `SINCE.folderMarks`. */
+  folders: z
+    .array(FolderMark)
+    .max(2 * MAX_INVENTORY_PATHS)
+    .optional(),
   writers: z.array(ForeignWriter).max(MAX_FOREIGN_WRITERS).optional(),
   left: z.array(LeftVolume).max(MAX_INVENTORY_VOLUMES).optional(),
   /**

@@ -71,7 +71,6 @@ export async function openSocket(credential, secret) {
 /** Answers for a manager that is held after a restore, and asks what a node has written since. */
 export const NO_VOLUMES = {
   'volumes.anonymous': [],
-  'staging.list-folder-marks': [],
   'volumes.stock': { volumes: [], paths: [] },
 };
 

@@ -59,7 +59,7 @@ export class Copies {
   }
 
   static async open(context: HostContext, tools: CopyTools = { digestOf, flush }): Promise<Copies> {
-    return new Copies(context, await Marks.open(context), tools);
+    return new Copies(context, await Marks.open(context, 'volume'), tools);
   }
 
   handlers(): Handler[] {

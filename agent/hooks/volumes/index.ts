@@ -22,6 +22,7 @@ import { FirstWrites } from './first-writes.ts';
 import { takeInventory } from './inventory.ts';
 import { SeenData } from './seen-data.ts';
 import { type Files, hostFiles } from './staging/files.ts';
+import { FolderMarks } from './staging/folder-marks.ts';
 import { Staging } from './staging/index.ts';
 import { describeStandbyCopy, type StandbyCopy, standbyCopies } from './staging/standby-copies.ts';
 
@@ -52,7 +53,8 @@ export async function openVolumes(
   const firstWrites = new FirstWrites(context, disk, anonymous);
   const copies = await Copies.open(context, tools);
   const seen = await SeenData.open(context, disk);
-  const staging = await Staging.open({ context, files, disk, copies, seen });
+  const folderMarks = await FolderMarks.open({ context, disk });
+  const staging = await Staging.open({ context, files, disk, copies, seen, folderMarks });
   const writers = new DuplicateWriters(context, disk);
   const projects = new ComposeProjects(disk);
   let cancelNoting: Cancel | undefined;
@@ -157,7 +159,7 @@ export async function openVolumes(
     },
     handlers: [
       handle(TAKE_INVENTORY, (request, signal) =>
-        takeInventory({ docker, disk, anonymous, copies, seen, writers, projects }, request, signal),
+        takeInventory({ docker, disk, anonymous, copies, folderMarks, seen, writers, projects }, request, signal),
       ),
       handle(LIST_ANONYMOUS, async () =>
         (await anonymous.list()).filter(({ lineage }) => lineage).slice(-MAX_INVENTORY_VOLUMES),

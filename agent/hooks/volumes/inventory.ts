@@ -18,12 +18,14 @@ import type { Disk } from './disk.ts';
 import type { DuplicateWriters } from './duplicate-writers.ts';
 import type { SeenData } from './seen-data.ts';
 import { isTemporaryArea } from './staging/areas.ts';
+import type { FolderMarks } from './staging/folder-marks.ts';
 
 interface Sources {
   docker(): DockerClient;
   disk: Disk;
   anonymous: AnonymousVolumes;
   copies: Copies;
+  folderMarks: FolderMarks;
   seen: SeenData;
   writers: DuplicateWriters;
   projects: ComposeProjects;
@@ -53,7 +55,7 @@ function isPlainVolume({ Driver, Options }: VolumeInfo): boolean {
 }
 
 export async function takeInventory(
-  { docker, disk, anonymous, copies, seen, writers, projects }: Sources,
+  { docker, disk, anonymous, copies, folderMarks, seen, writers, projects }: Sources,
   { paths, stack, anonymous: asked = [] }: InventoryRequest,
   signal: AbortSignal,
 ): Promise<InventoryAnswer> {
@@ -84,6 +86,7 @@ export async function takeInventory(
     paths: found.map((path) => path && PATH_KINDS[path.kind]),
     emptyPaths: found.flatMap((path, index) => (path?.kind === 'empty' ? [index] : [])),
     storage: await seen.storageOf(paths, found),
+    folders: await folderMarks.list(paths),
     writers: foreign?.slice(0, MAX_FOREIGN_WRITERS),
     left: left?.slice(0, MAX_INVENTORY_VOLUMES),
     projects: stack && (await projects.similarTo(stack)),

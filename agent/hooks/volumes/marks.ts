@@ -7,14 +7,17 @@ import { PersistentMap } from '../../util/persistent-map.ts';
 import type { HostContext } from '../context.ts';
 import { createEmptyImage } from './helper-containers.ts';
 
-const FILE = 'moved-volumes.json';
-const VOLUME_LABEL = 'berth.marked-volume';
+/** For each kind of data: the file of its marks, and the label that has the data's name or path. */
+const KINDS = {
+  volume: { file: 'moved-volumes.json', label: 'berth.marked-volume' },
+  folder: { file: 'moved-folders.json', label: 'berth.marked-folder' },
+};
 const MARK_LABEL = 'berth.mark';
 /** A unique value, so that two images with the same mark don't get the same id. */
 const NAME_LABEL = 'berth.mark-name';
 
-/** `identity` is what `identityOf` gave for the volume when it was marked. */
-const StoredMoveMark = MoveMark.extend({ identity: z.string() });
+/** `identity` is what `identityOf` gave for the volume when it was marked, or a folder's inode if it had files. */
+const StoredMoveMark = MoveMark.extend({ identity: z.string().optional() });
 const StoredMark = z.union([UnfinishedMark, StoredMoveMark]);
 
 type StoredMoveMark = z.infer<typeof StoredMoveMark>;
@@ -45,29 +48,32 @@ export function rankOf(mark: VolumeMark | undefined): number {
 }
 
 /**
- * Stores the marks that say what a move made of each volume. A volume's labels can't change, so a mark is a label on an
- * empty image. There it stays correct when the agent's data directory is wiped or restored from a copy.
+ * Stores the marks that say what a move made of each volume, or of each folder. A volume's labels can't change, so a
+ * mark is a label on an empty image. There it stays correct when the agent's data directory is wiped or restored from a copy.
  * The marks of finished moves are also kept in a file, which survives `docker image prune -a`. An `unfinished` mark
  * never is, because an old copy of the file would then allow a live volume to be discarded.
  */
 export class Marks {
   private readonly context: HostContext;
   private readonly saved: PersistentMap<StoredMoveMark>;
+  private readonly label: string;
 
-  private constructor(context: HostContext, saved: PersistentMap<StoredMoveMark>) {
+  private constructor(context: HostContext, saved: PersistentMap<StoredMoveMark>, label: string) {
     this.context = context;
+    this.label = label;
     this.saved = saved;
   }
 
-  static async open(context: HostContext): Promise<Marks> {
-    return new Marks(context, await PersistentMap.open(context.state, FILE, StoredMoveMark));
+  static async open(context: HostContext, kind: keyof typeof KINDS): Promise<Marks> {
+    const { file, label } = KINDS[kind];
+    return new Marks(context, await PersistentMap.open(context.state, file, StoredMoveMark), label);
   }
 
-  /** Each volume's highest-ranking mark, by the volume's name. */
+  /** The highest-ranking mark of each volume or folder, by its name or path. */
   async all(): Promise<Map<string, StoredMark>> {
     const marks = new Map<string, StoredMark>(this.saved.all);
-    for (const { Labels } of await this.context.docker().listImages({ filters: { label: [VOLUME_LABEL] } })) {
-      const volume = Labels[VOLUME_LABEL] ?? '';
+    for (const { Labels } of await this.context.docker().listImages({ filters: { label: [this.label] } })) {
+      const volume = decodeURIComponent(Labels[this.label] ?? '');
       const mark = StoredMark.safeParse(parse(Labels[MARK_LABEL] ?? '')).data;
       if (mark && rankOf(mark) > rankOf(marks.get(volume))) marks.set(volume, mark);
     }
@@ -77,10 +83,12 @@ export class Marks {
   /** Undefined removes the mark. */
   async set(volume: string, mark: StoredMark | undefined): Promise<void> {
     const api = this.context.docker();
-    const earlier = await api.listImages({ filters: { label: [`${VOLUME_LABEL}=${volume}`] } });
+    // Docker reads the labels of an import as a Dockerfile's lines, and a path can have any character.
+    const encoded = encodeURIComponent(volume).replaceAll("'", '%27');
+    const earlier = await api.listImages({ filters: { label: [`${this.label}=${encoded}`] } });
     if (mark) {
       const name = `berth-volume-mark-${randomUUID()}`;
-      await createEmptyImage(api, name, { [VOLUME_LABEL]: volume, [MARK_LABEL]: stringify(mark), [NAME_LABEL]: name });
+      await createEmptyImage(api, name, { [this.label]: encoded, [MARK_LABEL]: stringify(mark), [NAME_LABEL]: name });
     }
     for (const { Id } of earlier) await api.removeImage(Id);
     const lasting = mark?.role === 'unfinished' ? undefined : mark;

@@ -98,10 +98,14 @@ export function followLiveCopy(tx: Transaction, volume: string): void {
 }
 
 /**
- * Reconciles the manager's marks with those on the volumes that a node has listed. Returns the volumes without the
+ * Reconciles the manager's marks with those on the volumes or folders that a node has listed. Returns these without the
  * unfinished copies.
  */
-export function followMarks(tx: Transaction, nodeId: string, found: FoundVolume[]): FoundVolume[] {
+export function followMarks<Found extends Pick<FoundVolume, 'name' | 'mark'>>(
+  tx: Transaction,
+  nodeId: string,
+  found: Found[],
+): Found[] {
   const { state, nowMs } = tx;
   const { volumeMark, setAside, endedMove } = state.volumes.tables;
   if (!state.nodes.get(nodeId)) return found;

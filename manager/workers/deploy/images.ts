@@ -166,7 +166,9 @@ export async function imageVolumesOf(
 ): Promise<Map<string, string[]>> {
   const referenceOf = ({ container: { image }, imageDigest }: TaskSpec): string =>
     imageDigest && !image.includes('@') ? `${image}@${imageDigest}` : image;
-  const images = services.flatMap(({ task }) => (task.imageDigest || wantsLookUp(task) ? referenceOf(task) : []));
+  const images = services.flatMap(({ task }) =>
+    wantsLookUp(task) && shippedIds(task).length === 0 ? referenceOf(task) : [],
+  );
   const pulled = await registries.volumes({ stack, images, logins });
   const volumes = new Map<string, string[]>();
   for (const { name, task } of services) {

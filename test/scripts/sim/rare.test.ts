@@ -229,3 +229,28 @@ test('a service that is restarted while it follows its project still follows', a
   ];
   expect(await violationOf(14_402, ['n2', 'n3'], operations)).toBeUndefined();
 });
+
+test("a new cluster doesn't start on a moved folder's original, though every data directory was wiped", async () => {
+  const up = { type: 'up', project: project('folder') };
+  const operations = [
+    { ...up, afterMs: 1500 },
+    { type: 'move', stack: 'a', index: 4, to: 0, afterMs: 8000 },
+    { type: 'engine', host: 'n2', is: 'stopped', forMs: 60_000, afterMs: 15_000 },
+    { type: 'wipe-cluster', forMs: 500, afterMs: 1000 },
+    { ...up, afterMs: 15_000 },
+  ];
+  expect(await violationOf(23_244, ['n1', 'n2'], operations)).toBeUndefined();
+});
+
+test("a new cluster doesn't start a database without the image's volume on a host that can't be asked", async () => {
+  const up = { type: 'up', project: project('anonymous') };
+  for (const host of ['n1', 'n2']) {
+    const operations = [
+      { ...up, afterMs: 1500 },
+      { type: 'wipe-cluster', forMs: 500, afterMs: 10_000 },
+      { type: 'power-cut', host, forMs: 60_000, afterMs: 5000 },
+      { ...up, afterMs: 15_000 },
+    ];
+    expect(await violationOf(1, ['n1', 'n2'], operations)).toBeUndefined();
+  }
+});

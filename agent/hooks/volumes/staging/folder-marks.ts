@@ -1,45 +1,83 @@
-import { HELD_FOR_DATA } from '../../../../shared/model/storage.ts';
+import { HELD_FOR_DATA, HOST_VOLUME_PREFIX } from '../../../../shared/model/storage.ts';
 import type { Assignment } from '../../../../shared/model/task.ts';
-import { MoveMark } from '../../../../shared/protocol/volume-marks.ts';
+import type { FolderMark, MoveMark } from '../../../../shared/protocol/volume-marks.ts';
 import { EngineError } from '../../../docker/engine.ts';
-import { PersistentMap } from '../../../util/persistent-map.ts';
+import type { FoundPath } from '../../../util/mount-table.ts';
 import type { HostContext } from '../../context.ts';
 import type { Disk } from '../disk.ts';
+import { Marks, rankOf } from '../marks.ts';
 
-const FILE = 'moved-folders.json';
+const hasFiles = (found: FoundPath | null | undefined): boolean =>
+  found?.kind === 'directory' || found?.kind === 'file';
 
 /**
- * Remembers the folders that a move or a failover has left behind, by their path, as marks.ts does for volumes. No task
- * starts on one, even if the manager's state is from before the move.
+ * Remembers the folders that a move or a failover has left behind, by their path. No task starts on one, even if the
+ * manager's state is from before the move.
  */
 export class FolderMarks {
   private readonly parts: { context: HostContext; disk: Disk };
-  private readonly saved: PersistentMap<MoveMark>;
+  private readonly marks: Marks;
 
-  private constructor(parts: FolderMarks['parts'], saved: PersistentMap<MoveMark>) {
+  private constructor(parts: FolderMarks['parts'], marks: Marks) {
     this.parts = parts;
-    this.saved = saved;
+    this.marks = marks;
   }
 
   static async open(parts: FolderMarks['parts']): Promise<FolderMarks> {
-    return new FolderMarks(parts, await PersistentMap.open(parts.context.state, FILE, MoveMark));
+    return new FolderMarks(parts, await Marks.open(parts.context, 'folder'));
   }
 
-  get(path: string): MoveMark | undefined {
-    return this.saved.all.get(path);
+  /**
+   * By path, the marks that apply. A mark that forbids a folder doesn't apply once that has been deleted, nor to a later
+   * folder at its path.
+   */
+  private async marksOf(paths: string[]): Promise<Map<string, MoveMark>> {
+    const marks = new Map<string, MoveMark>();
+    if (paths.length === 0) return marks;
+    const all = await this.marks.all();
+    for (const path of paths) {
+      const stored = all.get(path);
+      if (!stored || stored.role === 'unfinished') continue;
+      const { identity, ...mark } = stored;
+      const [found] = mark.role === 'live' ? [] : await this.parts.disk.look([path], { withInode: true });
+      const isReplaced = identity !== undefined && found?.inode !== undefined && found.inode !== identity;
+      if (found?.kind !== 'missing' && !isReplaced) marks.set(path, mark);
+    }
+    return marks;
   }
 
-  isOld(path: string): boolean {
-    return (this.get(path)?.role ?? 'live') !== 'live';
+  private async get(path: string): Promise<MoveMark | undefined> {
+    return (await this.marksOf([path])).get(path);
+  }
+
+  /** The marks of these paths, and of the host volumes that the node offers. */
+  async list(paths: string[]): Promise<FolderMark[]> {
+    const offered = Object.entries(this.parts.context.config().host_volumes ?? {});
+    const folders = [
+      ...paths.map((path) => ({ name: path, path })),
+      ...offered.map(([name, { path }]) => ({ name: `${HOST_VOLUME_PREFIX}${name}`, path })),
+    ];
+    const marks = await this.marksOf(folders.map(({ path }) => path));
+    return folders.flatMap(({ name, path }) => {
+      const mark = marks.get(path);
+      return mark ? { name, mark } : [];
+    });
+  }
+
+  async isOld(path: string): Promise<boolean> {
+    return ((await this.get(path))?.role ?? 'live') !== 'live';
   }
 
   /** The later of two marks counts. */
   async set(path: string, mark: MoveMark): Promise<void> {
-    if (mark.atMs > (this.get(path)?.atMs ?? -Infinity)) await this.saved.save(path, mark);
+    if (rankOf(mark) <= rankOf((await this.marks.all()).get(path))) return;
+    const [found] = await this.parts.disk.look([path], { withInode: true });
+    // An empty folder may be the mount point of a disk that is away.
+    await this.marks.set(path, { ...mark, identity: hasFiles(found) ? found?.inode : undefined });
   }
 
-  async clear(path: string): Promise<void> {
-    if (this.saved.all.has(path)) await this.saved.save(path, undefined);
+  clear(path: string): Promise<void> {
+    return this.marks.set(path, undefined);
   }
 
   /** Throws if the task would start on an old copy. A mark ends when the user gives the folder up. */
@@ -47,15 +85,16 @@ export class FolderMarks {
     const node = this.parts.context.owner.nodeName;
     for (const { target, mayBeEmpty } of pinned) {
       const mount = mounts.find((each) => each.target === target);
-      if (mount?.type !== 'bind' || !this.isOld(mount.source)) continue;
+      if (mount?.type !== 'bind') continue;
       const { source } = mount;
+      const mark = await this.get(source);
+      if (!mark || mark.role === 'live') continue;
       const [found] = await this.parts.disk.look([source]);
-      if (mayBeEmpty && found?.kind !== 'directory' && found?.kind !== 'file') {
+      if (mayBeEmpty && !hasFiles(found)) {
         await this.clear(source);
         continue;
       }
-      const newer = this.get(source)?.peer;
-      const where = newer ? `, which went to ${newer}` : '';
+      const where = mark.peer ? `, which went to ${mark.peer}` : '';
       const wayOut = `"berth volume unpin ${source} --node ${node}" lets it start on another node's copy`;
       throw new EngineError('held', `${HELD_FOR_DATA}: ${node} has only an old copy of ${source}${where}; ${wayOut}`);
     }

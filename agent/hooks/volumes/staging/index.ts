@@ -5,7 +5,6 @@ import {
   CHECK_COPY,
   DISCARD_STAGING,
   KEEP_COPY,
-  LIST_FOLDER_MARKS,
   MARK_FOLDER,
   MEASURE,
   type Measured,
@@ -27,8 +26,7 @@ import { redact } from '../../../docker/redact.ts';
 import { nameOf } from '../../../docker/views.ts';
 import { type Handler, handle } from '../../task-hook.ts';
 import { Area } from './areas.ts';
-import { FolderMarks } from './folder-marks.ts';
-import { boundPathOf, folderMarksOf, measure, type StagingParts } from './live-data.ts';
+import { boundPathOf, measure, type StagingParts } from './live-data.ts';
 import { Passes } from './passes.ts';
 import { Placer } from './placing.ts';
 
@@ -49,11 +47,10 @@ export class Staging {
     this.passes = new Passes(parts);
   }
 
-  static async open(given: Omit<StagingParts, 'folderMarks'>): Promise<Staging> {
-    const parts = { ...given, folderMarks: await FolderMarks.open(given) };
+  static async open(parts: StagingParts): Promise<Staging> {
     await parts.files
       .thawLeftovers()
-      .catch((error: unknown) => given.context.log.debug({ err: error }, "can't end a pause"));
+      .catch((error: unknown) => parts.context.log.debug({ err: error }, "can't end a pause"));
     return new Staging(parts, await Placer.open(parts));
   }
 
@@ -157,7 +154,6 @@ export class Staging {
         return { kept: await placer.place(request) };
       }),
       handle(DISCARD_STAGING, ({ ids, keep }) => this.discard(ids, keep).then(done)),
-      handle(LIST_FOLDER_MARKS, async ({ names }) => folderMarksOf(parts, names)),
       handle(MARK_FOLDER, ({ name, mark }) => parts.folderMarks.set(boundPathOf(context, name), mark).then(done)),
     ];
   }

@@ -1,7 +1,7 @@
 // Finds the node's live data by its name, checks that it is fit to be copied, and finds the containers that write to it.
 import { basename, dirname } from 'node:path';
 import { HOST_VOLUME_PREFIX, isNeverData, isVolumeName, shortVolumeName } from '../../../../shared/model/storage.ts';
-import type { FolderMark, Measured, Source } from '../../../../shared/protocol/staging.ts';
+import type { Measured, Source } from '../../../../shared/protocol/staging.ts';
 import { messageOf } from '../../../../shared/util/errors.ts';
 import type { VolumeInfo } from '../../../docker/client.ts';
 import { identityOf } from '../../../docker/labels.ts';
@@ -43,24 +43,12 @@ export interface Writer {
 }
 
 /** The path that a task's bind of this folder or host volume has. A volume's name is given back as it is. */
-export function boundPathOf(context: Pick<HostContext, 'config'>, name: string): string {
-  const path = offeredPathOf(context, name);
-  if (!path) throw new Error(`it doesn't offer the host volume ${name.slice(HOST_VOLUME_PREFIX.length)}`);
-  return path;
-}
-
-function offeredPathOf({ config }: Pick<HostContext, 'config'>, name: string): string | undefined {
+export function boundPathOf({ config }: Pick<HostContext, 'config'>, name: string): string {
   if (!name.startsWith(HOST_VOLUME_PREFIX)) return name;
-  return config().host_volumes?.[name.slice(HOST_VOLUME_PREFIX.length)]?.path;
-}
-
-/** The marks of those of these paths and host volumes that have one. */
-export function folderMarksOf({ context, folderMarks }: StagingParts, names: string[]): FolderMark[] {
-  return names.flatMap((name) => {
-    const path = offeredPathOf(context, name);
-    const mark = path && folderMarks.get(path);
-    return mark ? { name, mark } : [];
-  });
+  const offered = name.slice(HOST_VOLUME_PREFIX.length);
+  const path = config().host_volumes?.[offered]?.path;
+  if (!path) throw new Error(`it doesn't offer the host volume ${offered}`);
+  return path;
 }
 
 export async function locate(

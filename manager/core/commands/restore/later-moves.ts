@@ -3,7 +3,7 @@
 
 import type { MovedVolume } from '../../../../shared/api/restore.ts';
 import { isAtLeast, SINCE } from '../../../../shared/protocol/gates.ts';
-import type { FolderMark } from '../../../../shared/protocol/staging.ts';
+import type { FolderMark } from '../../../../shared/protocol/volume-marks.ts';
 import type { FoundVolume, TaskVolume } from '../../../../shared/protocol/volumes.ts';
 import { nodeNameOf } from '../../state/find.ts';
 import type { Task } from '../../state/records.ts';
