@@ -163,6 +163,31 @@ test('logs brings the lines of every node, and with -f those that come later', a
   await follower.stop();
 });
 
+test("a follower gets a replaced task's last lines, and logs of that task then says that they are gone", async () => {
+  const release = (number) =>
+    webStack({}, { command: idle(`trap "echo bye ${number}; exit 0" TERM; echo hi ${number}`) });
+  const [old] = await cluster.launch('demo', release(1));
+  const follower = cluster.follow('logs', '-f', 'demo_web');
+  await untilPasses(() => expect(follower.log).toContain('hi 1'));
+  await cluster.deploy('demo', release(2));
+  await untilPasses(() => expect(follower.log).toMatch(/(?=.*bye 1).*hi 2/s));
+  await follower.stop();
+
+  await untilPasses(async () =>
+    expect(await cluster.run(['logs', old.id])).toMatchObject({
+      code: 0,
+      stdout: '',
+      stderr: expect.stringContaining(
+        `the log of task ${old.id} was removed with its container: its service was updated`,
+      ),
+    }),
+  );
+  expect(await cluster.run(['logs', 'demo_web'])).toMatchObject({
+    stdout: expect.stringContaining('hi 2'),
+    stderr: '',
+  });
+});
+
 test('events tells what happened to a service, and no output or log holds its environment', async () => {
   const secret = 'correct-horse-battery';
   const deploy = await cluster.tryDeploy('told', webStack({}, { environment: { PASSWORD: secret } }));

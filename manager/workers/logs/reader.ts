@@ -201,7 +201,10 @@ function selectSources(state: State, of: string): { list(): Source[]; warnings: 
           node: state.nodes.get(task.nodeId)?.name ?? '',
         },
       }));
-  return { list, warnings: idle.map((service) => `${service.name}: ${stoppedReason(service)}`) };
+  const warnings = idle.map((service) => `${service.name}: ${stoppedReason(service)}`);
+  if (named?.status.containerId !== undefined && !isAssigned(named))
+    warnings.push(`the log of task ${of} was removed with its container: ${named.stopReason ?? 'it has ended'}`);
+  return { list, warnings };
 }
 
 /** Checks a request for logs, and returns what writes them. A bad name is refused here, before any answer has begun. */
