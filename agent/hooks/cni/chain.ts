@@ -40,6 +40,8 @@ export const Attachment = z.object({
 
 export type Attachment = z.infer<typeof Attachment>;
 type Save = (attachment: Attachment) => Promise<void>;
+/** Records a DEL that is skipped. `type` is that of the plugin at `index` in the chain, or of its IPAM plugin. */
+type Skip = (index: number, type: string) => Promise<void>;
 
 /** Picks the newest version that the file allows. If it allows several, every plugin must support the one picked. */
 export async function chooseVersion(
@@ -95,7 +97,7 @@ export async function addAll(fresh: Attachment, save: Save): Promise<Attachment>
 }
 
 /** Runs DEL for each plugin, resuming where an earlier attempt stopped. */
-export async function deleteAll(attachment: Attachment, save: Save, log: Log): Promise<void> {
+export async function deleteAll(attachment: Attachment, save: Save, skip: Skip, log: Log): Promise<void> {
   const { network, netns, added } = attachment;
   const left = [...network.plugins.entries()].toReversed().slice(attachment.deleted);
   const tries = netns ? DELETE_TRIES.withNamespace : DELETE_TRIES.without;
@@ -103,21 +105,33 @@ export async function deleteAll(attachment: Attachment, save: Save, log: Log): P
   for (const [index, plugin] of left) {
     const deleted = network.plugins.length - index;
     let mayHaveLeftAddress = !netns;
+    let isHopeless = false;
+    const giveUp = async (type: string, error: unknown): Promise<void> => {
+      log.warn({}, messageOf(error));
+      if (!isHopeless) await skip(index, type);
+    };
     await run('DEL', attachment, plugin).catch(async (error: unknown) => {
       if (!(error instanceof EngineError)) throw error;
       mayHaveLeftAddress = true;
       // Ignore a refusal from a plugin that never completed ADD. One that can't read its config fails DEL in the same
       // way, and the task would never end.
-      const isHopeless = index >= added && error.kind === 'refused';
-      if (isHopeless || ++failedDeletes >= tries) return log.warn({}, messageOf(error));
+      isHopeless = index >= added && error.kind === 'refused';
+      if (isHopeless || ++failedDeletes >= tries) return giveUp(plugin.type, error);
       await save({ ...attachment, deleted: deleted - 1, failedDeletes });
       // The plugin's daemon may only be late, as after a reboot.
       throw new EngineError('transient', error.message);
     });
     // With no namespace, `host-device` returns before it has called its IPAM plugin. A second DEL does no harm.
-    if (mayHaveLeftAddress && plugin.ipam?.type)
-      await run('DEL', attachment, plugin, plugin.ipam.type).catch((error: unknown) => log.warn({}, messageOf(error)));
+    const ipam = plugin.ipam?.type;
+    if (mayHaveLeftAddress && ipam)
+      await run('DEL', attachment, plugin, ipam).catch((error: unknown) => giveUp(ipam, error));
     failedDeletes = 0;
     await save({ ...attachment, deleted, failedDeletes });
   }
+}
+
+/** Runs a DEL that was skipped. The namespace is gone by now. */
+export async function deleteAgain(attachment: Attachment, index: number, type: string): Promise<undefined> {
+  const plugin = attachment.network.plugins[index];
+  if (plugin) await run('DEL', { ...attachment, netns: '' }, plugin, type);
 }

@@ -1,6 +1,8 @@
 import { z } from 'zod';
 import type { Assignment } from '../../../shared/model/task.ts';
+import { every } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
+import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import { pause } from '../../../shared/util/wait.ts';
 import { binDirsOf, missingPlugin, type Network, readNetworks } from '../../config/cni-networks.ts';
 import { EngineError } from '../../docker/engine.ts';
@@ -9,7 +11,7 @@ import { PersistentMap } from '../../util/persistent-map.ts';
 import type { HostContext } from '../context.ts';
 import { Preparations } from '../preparations.ts';
 import type { TaskHook } from '../task-hook.ts';
-import { Attachment, addAll, chooseVersion, deleteAll } from './chain.ts';
+import { Attachment, addAll, chooseVersion, deleteAgain, deleteAll } from './chain.ts';
 import { addressesOf, writeNames } from './etc-files.ts';
 import { examineForwarding } from './forwarding.ts';
 import { type Holder, Holders } from './holder.ts';
@@ -18,6 +20,8 @@ import { dropNamespace, keepNamespace, keptNamespace } from './namespace.ts';
 
 const PREFIX = 'cni/';
 const ORPHAN_POLL_MS = 250;
+/** A skipped DEL is tried for about a week. Some plugins can never succeed once the namespace is gone. */
+const RETRY = { intervalMs: 10 * 60_000, maxTries: 1000 };
 
 /**
  * A task's entry in cni.json. It is saved before the task's pause container is created, and removed after that is gone.
@@ -29,6 +33,9 @@ const Entry = z.object({
   isReady: z.boolean().optional(),
 });
 type Entry = z.infer<typeof Entry>;
+
+/** An entry in cni-skipped.json: a DEL that was skipped so that its task could end, and is to be run again. */
+const Skipped = z.object({ attachment: Attachment, index: z.int(), type: z.string(), tries: z.int() });
 
 function hasNamespace(holder: Holder | undefined, { startedAt }: Entry): holder is Holder {
   return holder?.State.Running === true && holder.State.StartedAt === startedAt;
@@ -53,6 +60,9 @@ function capabilityArgsOf({ container: { ports = [], settings = {} } }: Assignme
 class CniHook implements TaskHook {
   private readonly context: HostContext;
   private readonly entries: PersistentMap<Entry>;
+  private readonly skipped: PersistentMap<z.infer<typeof Skipped>>;
+  /** Held, by network name, while a skipped DEL runs. An ADD waits for it, as it may be given the same address. */
+  private readonly retrying = new KeyedMutex();
   private readonly holders: Holders;
   /** Each preparation resolves with the id of the task's pause container. */
   private readonly preparations: Preparations<string>;
@@ -60,12 +70,19 @@ class CniHook implements TaskHook {
   private readonly interrupted: Set<string>;
   private readonly stopping = new AbortController();
 
-  constructor(context: HostContext, entries: PersistentMap<Entry>) {
+  constructor(context: HostContext, entries: PersistentMap<Entry>, skipped: CniHook['skipped']) {
     this.context = context;
     this.entries = entries;
+    this.skipped = skipped;
     this.holders = new Holders(context);
     this.preparations = new Preparations(context.clock);
     this.interrupted = new Set([...entries.all].filter(([, { isReady }]) => !isReady).map(([id]) => id));
+    const cancel = every(context.clock, RETRY.intervalMs, () => void this.retrySkipped());
+    this.stopping.signal.addEventListener('abort', cancel);
+  }
+
+  engineFound(): void {
+    void this.retrySkipped();
   }
 
   async prepare(task: Assignment, signal: AbortSignal): Promise<Assignment> {
@@ -91,13 +108,45 @@ class CniHook implements TaskHook {
   }
 
   async leave(): Promise<void> {
+    await this.retrySkipped();
     // Removing the image may fail, because another agent on this engine may still use it.
     await this.holders.removeImage().catch((error: unknown) => this.context.log.debug({}, messageOf(error)));
   }
 
   async stop(): Promise<void> {
     this.stopping.abort();
-    await this.entries.settled();
+    await Promise.all([this.entries.settled(), this.skipped.settled()]);
+  }
+
+  private async retrySkipped(): Promise<void> {
+    for (const [key, { attachment }] of this.skipped.all)
+      await this.retrying
+        .take(attachment.network.name, () => this.retry(key))
+        .catch((error: unknown) => this.context.log.warn({}, messageOf(error)));
+  }
+
+  private async retry(key: string): Promise<void> {
+    const entry = this.skipped.all.get(key);
+    if (!entry || this.stopping.signal.aborted || this.mayBeReused(entry.attachment)) return;
+    const next = await deleteAgain(entry.attachment, entry.index, entry.type).catch((error: unknown) => {
+      if (entry.tries + 1 < RETRY.maxTries) return { ...entry, tries: entry.tries + 1 };
+      return void this.context.log.warn({}, `${messageOf(error)}; giving up`);
+    });
+    if (!this.stopping.signal.aborted) await this.skipped.save(key, next);
+  }
+
+  /**
+   * Whether a late DEL could hit a task. Plugins find their rules by the container's id or, as `firewall` does, by its
+   * address. A task that is being prepared may be given any address.
+   */
+  private mayBeReused({ containerId, result }: Attachment): boolean {
+    if ([...this.preparations.taskIds()].length > 0) return true;
+    const addresses = addressesOf(result ?? {});
+    return [...this.entries.all.values()].some(
+      ({ attachment }) =>
+        attachment?.containerId === containerId ||
+        addressesOf(attachment?.result ?? {}).some((address) => addresses.includes(address)),
+    );
   }
 
   private async attach(task: Assignment, name: string): Promise<string> {
@@ -106,6 +155,7 @@ class CniHook implements TaskHook {
     const running = await this.holders.find(task.id);
     if (entry?.isReady && hasNamespace(running, entry)) return running.Id;
 
+    await this.retrying.take(name, async () => undefined);
     await this.detach(task.id);
     const binDirs = binDirsOf(config().cni);
     const network = await this.findNetwork(name, binDirs);
@@ -158,6 +208,8 @@ class CniHook implements TaskHook {
     await deleteAll(
       { ...attachment, netns },
       (next) => this.save(taskId, { attachment: next, startedAt }),
+      (index, type) =>
+        this.skipped.save(`${taskId} ${startedAt} ${index} ${type}`, { attachment, index, type, tries: 0 }),
       this.context.log,
     );
     await this.save(taskId, {});
@@ -204,5 +256,6 @@ export async function networksInUse(state: HostContext['state']): Promise<Networ
 }
 
 export async function openCni(context: HostContext): Promise<TaskHook> {
-  return new CniHook(context, await PersistentMap.open(context.state, 'cni.json', Entry));
+  const skipped = await PersistentMap.open(context.state, 'cni-skipped.json', Skipped);
+  return new CniHook(context, await PersistentMap.open(context.state, 'cni.json', Entry), skipped);
 }

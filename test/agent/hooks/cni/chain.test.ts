@@ -35,7 +35,9 @@ function setUp(cniVersion = '1.0.0') {
   const reboot = () => {
     saved = { ...saved, netns: '' };
   };
-  return { plugins, network, logged, reboot, add: () => addAll(saved, save), del: () => deleteAll(saved, save, log) };
+  const skipped = [];
+  const del = () => deleteAll(saved, save, async (index, type) => void skipped.push([index, type]), log);
+  return { plugins, network, logged, skipped, reboot, add: () => addAll(saved, save), del };
 }
 
 test.each([
@@ -74,7 +76,7 @@ test.each([
   ['a namespace', 10],
   ['none', 5],
 ])('a DEL that always fails with %s is skipped at try %i', async (namespace, limit) => {
-  const { plugins, logged, reboot, add, del } = setUp();
+  const { plugins, logged, skipped, reboot, add, del } = setUp();
   await add();
   plugins.fail('DEL b', { code: 999, msg: 'no namespace' });
   if (namespace === 'none') reboot();
@@ -83,6 +85,7 @@ test.each([
   await del();
   expect(namesOf(plugins.take())).toEqual(['DEL b', 'DEL a']);
   expect(logged).toEqual(['the CNI plugin b failed DEL on lan: no namespace']);
+  expect(skipped).toEqual([[1, 'b']]);
 });
 
 test('with no namespace, an IPAM plugin is told of the DEL itself', async () => {
@@ -102,13 +105,14 @@ test.each([
   [7, 'refused'],
   [11, 'transient'],
 ])('an ADD that fails with code %i is %s, and that plugin failing DEL too holds nothing up', async (code, kind) => {
-  const { plugins, logged, add, del } = setUp();
+  const { plugins, logged, skipped, add, del } = setUp();
   plugins.fail('ADD b', { code, msg: 'bad', details: 'very\n\u001bbad' });
   plugins.fail('DEL b', { code: 7, msg: 'bad' });
   await expect(add()).rejects.toMatchObject({ kind, message: 'the CNI plugin b failed ADD on lan: bad; very bad' });
   await del();
   expect(namesOf(plugins.take())).toEqual(['ADD a', 'ADD b', 'DEL b', 'DEL a']);
   expect(logged).toEqual(['the CNI plugin b failed DEL on lan: bad']);
+  expect(skipped).toEqual([]);
 });
 
 test('the version is the newest that the file, the plugins and Berth all speak', async () => {

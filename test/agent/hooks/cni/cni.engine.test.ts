@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { stringify } from 'yaml';
@@ -8,6 +8,7 @@ import { sharedCluster } from '../../../support/cluster.ts';
 import type { Daemon } from '../../../support/daemon.ts';
 import { eventually, throughout, untilPasses } from '../../../support/eventually.ts';
 import { BOX_1, httpGet, lab, runningContainers, SERVE } from '../../../support/lab.ts';
+import { FakeClock } from '../../support/fakes.ts';
 import { dyingAt, hostContext } from '../../support/host-context.ts';
 import { namesOf, watchedPlugins } from './watched.ts';
 
@@ -185,6 +186,77 @@ test("a plugin's error is the task's reason and its ADD is undone, and a lone pl
   await serves();
   await cluster.berth('rm', 'demo');
   await expectNothingLeft();
+});
+
+test('a DEL that was skipped is run again later, and removes the rules that were left', async () => {
+  await deploy('lan', { ports: ['8080:80'] });
+  await serves();
+  plugins.fail('DEL portmap', { code: 999, msg: 'busy' });
+  onTestFinished(() => plugins.mend('DEL portmap'));
+  // Ten tries take a minute and a half, so the record is set to nine failures of portmap's DEL.
+  const file = join(agent.dataDir, 'agent', 'cni.json');
+  await agent.kill();
+  const entries = JSON.parse(readFileSync(file, 'utf8'));
+  for (const id of Object.keys(entries)) Object.assign(entries[id].attachment, { deleted: 1, failedDeletes: 9 });
+  writeFileSync(file, JSON.stringify(entries));
+  agent.start();
+  await cluster.berth('rm', 'demo');
+  await eventually(() => !existsSync(file));
+  expect(await lab.output('n1', ['iptables-save', '-t', 'nat'])).toContain('CNI-DN-');
+
+  await agent.kill();
+  plugins.mend('DEL portmap');
+  agent.start();
+  await untilPasses(async () => {
+    expect(await lab.output('n1', ['iptables-save', '-t', 'nat'])).not.toContain('CNI-DN-');
+    expect(existsSync(join(agent.dataDir, 'agent', 'cni-skipped.json'))).toBe(false);
+  });
+  await expectNothingLeft();
+});
+
+test('a skipped DEL waits while a task has its address, and is given up in the end', async () => {
+  const host = hostContext(() => ({ cni: { config_dirs: [host.folder], bin_dirs: [plugin.dir] } }));
+  const plugin = watchedPlugins(join(host.folder, 'bin'), {
+    a: `echo '{"ips":[{"address":"10.0.0.2/24"}]}'`,
+    leases: 'true',
+  });
+  const network = { cniVersion: '1.0.0', name: 'lan', type: 'a', ipam: { type: 'leases' } };
+  writeFileSync(join(host.folder, 'lan.conf'), JSON.stringify(network));
+  const { signal } = new AbortController();
+  const api = new DockerClient({ socketPath: lab.socket('n1'), host: undefined, protocol: 'http' }, host.clock, signal);
+  const clock = new FakeClock();
+  const context = { ...host, clock, owner: { clusterId: 'other', nodeName: 'n1' }, docker: () => api };
+  const task = { stack: 'demo', service: 'demo_web', slot: '1', container: { networkMode: 'cni/lan' } };
+  let hook = await openCni(context);
+  await hook.prepare({ ...task, id: 'old' }, signal);
+  for (const call of ['DEL a', 'DEL leases']) plugin.fail(call, { code: 999, msg: 'down' });
+  for (let tries = 1; tries < 10; tries++) await expect(hook.release('old')).rejects.toThrow('down');
+  await hook.release('old');
+  const [{ id }] = plugin.take();
+  plugin.mend('DEL leases');
+
+  await hook.prepare({ ...task, id: 'new' }, signal);
+  await hook.leave();
+  expect(namesOf(plugin.take())).toEqual(['ADD a']);
+  plugin.mend('DEL a');
+  await hook.release('new');
+  plugin.take();
+
+  plugin.fail('DEL a', { code: 999, msg: 'down' });
+  await clock.advance(10 * 60_000);
+  const skipped = async () => JSON.parse((await host.state.read('cni-skipped.json')) ?? '{}');
+  await untilPasses(async () => expect(Object.values(await skipped())).toMatchObject([{ type: 'a', tries: 1 }]));
+  expect(plugin.take()).toMatchObject([
+    { call: 'DEL a', id, netns: '' },
+    { call: 'DEL leases', id, netns: '' },
+  ]);
+
+  await hook.stop();
+  await host.state.write('cni-skipped.json', JSON.stringify(await skipped()).replace('"tries":1', '"tries":999'));
+  hook = await openCni(context);
+  await hook.leave();
+  expect(await skipped()).toEqual({});
+  expect(host.logged).toContainEqual(expect.stringContaining('giving up'));
 });
 
 test('an agent that dies at any write leaves no ADD without its DEL, and no holder', async () => {
