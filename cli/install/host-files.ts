@@ -40,7 +40,10 @@ const OWN_FILES: Record<Folder['holder'], [path: RegExp, disposition: Dispositio
   agent: [
     [/^((anonymous|moved)-volumes|moved-folders|placed-copies)\.json$/, 'stay'],
     [/^(identity|pinned-data)\.json\.kept$/, 'set-aside'],
-    [/^(identity|pinned-data|assignments|tasks|cni|csi|images|unfinished-copies|granted-leases)\.json$/, 'remove'],
+    [
+      /^(identity|pinned-data|assignments|tasks|cni(-skipped)?|csi|images|unfinished-copies|granted-leases)\.json$/,
+      'remove',
+    ],
     [/^(network\.jsonl|wireguard\.key|(files|resolvers)\/[0-9a-z]{12})$/, 'remove'],
   ],
 };
