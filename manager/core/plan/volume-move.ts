@@ -15,7 +15,7 @@ import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { Transaction } from '../state/transaction.ts';
 import type { StagedMove } from '../state/volumes.ts';
-import { type DataSet, dataSetOf, servicesOf, sourcesOf } from '../storage/data-sets.ts';
+import { type DataSet, dataOutside, dataSetOf, servicesOf, sourcesOf } from '../storage/data-sets.ts';
 import { hasVolume } from '../storage/inventory.ts';
 import { allLocations, chooseLocation, isLive } from '../storage/locations.ts';
 import { useOriginalHint, wayBackTo } from '../storage/messages.ts';
@@ -47,6 +47,15 @@ export function checkTarget(state: State, volume: string, to: Node): void {
   if (hasVolume(state.volumes.inventories.get(to.id), volume))
     refuse(
       `${to.name} has a volume named ${volume} already, which a move never overwrites; if it is not needed, ${remove}`,
+    );
+}
+
+/** Refuses a move after which a service would have data on both nodes, and could run on neither. */
+export function checkComplete(state: State, volumes: string[], from: Node): void {
+  const left = dataOutside(state, from.id, volumes);
+  if (left)
+    refuse(
+      `${describe(dataNamed(left))} on ${from.name} would be left behind; if an update is adding it, try again when that has finished`,
     );
 }
 
@@ -178,6 +187,7 @@ export function proposeMove(
   if (folder && whyNotStaged)
     refuse(`${describe(dataNamed(folder))} on ${from.name} has to move too, and can't be copied: ${whyNotStaged}`);
   for (const name of set.names) checkTarget(state, name, to);
+  checkComplete(state, set.names, from);
   checkOneOffs(state, { volumes: set.names, fromNodeId: from.id });
   const misfit = misfitOn(state, nowMs, set, to, whyNotStaged === undefined);
   if (misfit) refuse(misfit);

@@ -8,7 +8,7 @@ import type { Node, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { hasVolume } from './inventory.ts';
 import { dataNameOf, dataOf, isLocalOn, isUnnamed, type Mounted, pinsOn } from './mounts.ts';
-import { isPartOf, usersOf, volumesOf } from './repinning.ts';
+import { isPartOf, pinsOf, usersOf, volumesOf } from './repinning.ts';
 
 export interface Slot {
   service: string;
@@ -112,6 +112,22 @@ export function dataSetOf(state: State, nodeId: string, seeds: string[], { to, s
     slots: [...slots.values()],
     unnamed,
   };
+}
+
+/**
+ * Data that the users of `moving` have on the node, and that is not among it, as when an update adds a volume. A task
+ * that waits for its turn has pinned nothing yet, but Docker creates its volumes with its container.
+ */
+export function dataOutside(state: State, nodeId: string, moving: string[]): string | undefined {
+  const { names, slots } = dataSetOf(state, nodeId, moving);
+  const pinned = names.filter((name) => pinsOf(state, name, nodeId).length > 0);
+  const coming = slots
+    .flatMap(({ service, slot }) => state.slotTasks(service, slot))
+    .filter((task) => task.nodeId === nodeId && task.desired === 'ready' && holdsRoom(task))
+    .flatMap((task) => dataOf(state, task.spec, baseOf(task)))
+    .filter((data) => pinsOn(state, nodeId, data) && !isUnnamed(data))
+    .map((data) => dataNameOf(state.nodes.get(nodeId), data));
+  return [...pinned, ...coming].find((name) => !moving.includes(name));
 }
 
 /** What has to be copied for a set. A path inside another is copied with that one. */

@@ -17,7 +17,7 @@ import {
   undoMove,
 } from '../../core/commands/volumes/moves.ts';
 import { useOriginal } from '../../core/commands/volumes/originals.ts';
-import { checkTarget, type Proposal, proposeMove } from '../../core/plan/volume-move.ts';
+import { checkComplete, checkTarget, type Proposal, proposeMove } from '../../core/plan/volume-move.ts';
 import { findNode, nodeNameOf } from '../../core/state/find.ts';
 import { isAnswering, mayStage, someOf } from '../../core/state/queries.ts';
 import type { Change, Node } from '../../core/state/records.ts';
@@ -65,9 +65,12 @@ function newRun(): RunningMove {
 
 /** Stores a move that `prepare` gave. Either node may have changed, or been removed, while they were being asked. */
 export function beginPrepared(tx: Transaction, move: Omit<Move, 'id' | 'actor'>, actor: string): MoveView {
-  findNode(tx.state, move.fromNodeId);
+  const from = findNode(tx.state, move.fromNodeId);
   const to = findNode(tx.state, move.toNodeId);
-  if (move.staged?.kind !== 'failover') for (const each of move.volumes) checkTarget(tx.state, each, to);
+  if (move.staged?.kind !== 'failover') {
+    for (const each of move.volumes) checkTarget(tx.state, each, to);
+    checkComplete(tx.state, move.volumes, from);
+  }
   return beginMove(tx, { ...move, id: tx.random.id(), actor });
 }
 

@@ -9,8 +9,7 @@ import { putStandby } from '../../core/commands/volumes/standbys.ts';
 import { imageTaskOf } from '../../core/images/supply.ts';
 import type { Node } from '../../core/state/records.ts';
 import type { StagedMove } from '../../core/state/volumes.ts';
-import { dataSetOf } from '../../core/storage/data-sets.ts';
-import { pinsOf } from '../../core/storage/repinning.ts';
+import { dataOutside } from '../../core/storage/data-sets.ts';
 import type { WorkerContext } from '../run.ts';
 import type { CopyProgress } from './copy.ts';
 import type { Leases } from './leases.ts';
@@ -105,11 +104,8 @@ export async function carryOutStaged(
     for (let count = 0; count < MAX_LIVE_PASSES && tookMs > SHORT_PASS_MS; count++)
       tookMs = await pass('verifying', { reads: 'running' });
     await loop.submit((tx) => {
-      const { names } = dataSetOf(tx.state, move.fromNodeId, move.volumes);
-      const added = names.find(
-        (name) => !move.volumes.includes(name) && pinsOf(tx.state, name, move.fromNodeId).length > 0,
-      );
-      if (added) throw new Hopeless(`its services have begun to write to ${added} meanwhile`);
+      const added = dataOutside(tx.state, move.fromNodeId, move.volumes);
+      if (added) throw new Hopeless(`its services have begun to use ${added} meanwhile`);
       advanceMove(tx, id, 'stopping');
     });
   }

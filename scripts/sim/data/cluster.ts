@@ -78,11 +78,8 @@ export class DataCluster extends World<DataOperation> {
 
   perform(operation: DataOperation): void {
     const { type } = operation;
-    // Two more cases may leave a service down. A move doesn't take along a volume that an update is adding. And with no
-    // /etc/fstab, a first start may write beneath a mount point.
-    const isMoveInUpdate =
-      (type === 'move' || type === 'empty') && [...this.stored.services.values()].some(({ updating }) => updating);
-    this.mayBeStranded ||= MAY_STRAND.test(type) || isMoveInUpdate || (type === 'unmount' && !this.hasFstab);
+    // With no /etc/fstab, a first start may write beneath a mount point, which may leave a service down too.
+    this.mayBeStranded ||= MAY_STRAND.test(type) || (type === 'unmount' && !this.hasFstab);
     switch (operation.type) {
       case 'compose-up':
       case 'move-tags':

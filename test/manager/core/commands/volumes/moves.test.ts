@@ -148,3 +148,22 @@ test("the project's folder forbids only a move between nodes that can't copy it"
   world.hello('n2', {}, '0.6.0');
   expect(() => world.propose('a', 'n2')).toThrow(/folder, which is on n1; give it .* as configs/);
 });
+
+test('a move is refused while an update is adding a volume, and takes that along afterwards', () => {
+  const world = worldWith(['a'], { db: service({ mounts: [mount('a')] }) });
+  const refusal = /the volume b on n1 would be left behind; if an update is adding it, try again/;
+  // The new task's container may be created ahead of its start, and the volume with it.
+  world.deploy({ db: service({ mounts: [mount('a'), mount('b')] }) });
+  expect(() => world.propose('a', 'n2')).toThrow(refusal);
+  // The volume is pinned, and its node has yet to list it.
+  expect(() => world.settle().propose('a', 'n2')).toThrow(refusal);
+  world.inventory('n1', ['a', 'b'].map(local));
+  expect(world.propose('a', 'n2').volumes).toEqual(['a', 'b']);
+});
+
+test('an update that waits for the data on another node is no reason to refuse the move there', () => {
+  const world = worldWith(['a'], { db: service({ mounts: [mount('a')] }) });
+  const placement = { constraints: ['node.hostname == n2'] };
+  world.deploy({ db: service({ mounts: [mount('a'), mount('b')], placement }) }).settle();
+  expect(world.propose('a', 'n2').volumes).toEqual(['a']);
+});
