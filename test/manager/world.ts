@@ -7,6 +7,7 @@ import { hasEnded } from '../../manager/core/state/queries.ts';
 import { Random } from '../../manager/core/state/random.ts';
 import { State } from '../../manager/core/state/state.ts';
 import { Transaction } from '../../manager/core/state/transaction.ts';
+import { awaitedMarks, noteMarkSent } from '../../manager/core/storage/marks.ts';
 import { progressOf } from '../../manager/core/views/progress.ts';
 import { serviceViews } from '../../manager/core/views/services.ts';
 import { taskViews } from '../../manager/core/views/tasks.ts';
@@ -211,8 +212,9 @@ export class World {
     return { ...started, up: true };
   }
 
-  /** Lets the agents report, one report at a time, until they have nothing to say. */
+  /** Lets the agents report, one report at a time, until they have nothing to say. They first get the marks that tasks wait for. */
   settle(afterEach = () => {}) {
+    for (const record of awaitedMarks(this.state)) this.run((tx) => noteMarkSent(tx, record));
     for (let steps = 0; steps < 100_000; steps++) {
       const task = [...this.state.tasks.values()].find((candidate) => this.nextReport(candidate));
       if (!task) return this;

@@ -180,6 +180,7 @@ export function onDataChanges(tx: Transaction, changes: Change[]): void {
     if (change.kind === 'node' && !change.after) onNodeRemoved(tx, change.key);
     if (change.kind === 'unpinned') work.hasNewAffinity = true;
     if (change.kind === 'setAside' || change.kind === 'volumeMove') work.hasNewAffinity = true;
+    if (change.kind === 'volumeMark' && change.before?.isAwaited) work.hasNewAffinity = true;
     if (change.kind === 'volumeMove') {
       const move = state.volumes.tables.volumeMove.get(change.key);
       if (move && stopsTasks(move)) stopUsers(tx, move);

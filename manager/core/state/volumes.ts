@@ -133,6 +133,8 @@ export interface MarkRecord {
   mark: MoveMark;
   /** The node has not been given the mark yet. */
   isPending?: boolean;
+  /** The pending mark makes an old copy live again. Until the node has it, its agent starts no task on the copy. */
+  isAwaited?: boolean;
 }
 
 export interface VolumeRecords {

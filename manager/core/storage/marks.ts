@@ -2,7 +2,7 @@ import { isVolumeName } from '../../../shared/model/storage.ts';
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import type { MoveMark } from '../../../shared/protocol/volume-marks.ts';
 import type { FoundVolume } from '../../../shared/protocol/volumes.ts';
-import { isWanted } from '../state/queries.ts';
+import { isAnswering, isWanted } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
@@ -51,6 +51,21 @@ export function pendingMarks(state: State, nodeId: string): MarkRecord[] {
     isAtLeast(version, isVolumeName(volume) ? SINCE.volumeMarks : SINCE.staging);
   return [...state.volumes.tables.volumeMark.values()].filter(
     (record) => record.nodeId === nodeId && record.isPending && canStore(record) && isCurrent(state, record),
+  );
+}
+
+/** Has tasks wait until the node has its pending mark for the volume. */
+export function awaitMark({ state }: Transaction, nodeId: string, volume: string): void {
+  const { volumeMark } = state.volumes.tables;
+  const record = volumeMark.get(setAsideKey({ nodeId, volume }));
+  if (record?.isPending) volumeMark.put({ ...record, isAwaited: true });
+}
+
+/** The marks that tasks wait for. A node that is away is itself the reason why its tasks wait. */
+export function awaitedMarks(state: State): MarkRecord[] {
+  return [...state.volumes.tables.volumeMark.values()].filter(
+    (record) =>
+      record.isAwaited && isAnswering(state, record.nodeId) && pendingMarks(state, record.nodeId).includes(record),
   );
 }
 

@@ -7,7 +7,6 @@ import { describeWait, unmetDependencies } from '../orchestrator/dependencies.ts
 import { modeOf } from '../orchestrator/modes.ts';
 import { findNode, findService } from '../state/find.ts';
 import {
-  baseOf,
   holdsRoom,
   isLost,
   isPerNode,
@@ -24,9 +23,6 @@ import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
 import { dataLeftBy } from '../storage/losses.ts';
-import { markOf } from '../storage/marks.ts';
-import { pinnedDataName } from '../storage/mounts.ts';
-import { pinsHolding } from '../storage/pinning.ts';
 import { providersOf } from '../storage/sharing.ts';
 import { lostWriter } from '../storage/writers.ts';
 import { projectWarnings } from './projects.ts';
@@ -40,8 +36,6 @@ import { desiredSlots, type FilledSlot, matchesNoNode } from './slots.ts';
 const SETTLE_MS = 1500;
 /** Nodes that were started a moment before the deploy get this long to turn up. */
 const UNPLACED_PATIENCE_MS = 3000;
-/** Long enough for a node to get a mark, and to try a held start again. */
-const MARK_PATIENCE_MS = 10_000;
 /** With the agent's back-off this is about ten seconds, in which a database that the service needs can come up. */
 const CRASHES_TO_FAIL = 6;
 
@@ -278,7 +272,7 @@ class Assessment {
   private verdictOn(task: Task): Finding['verdict'] {
     const { status, unplacedAtMs, upAtMs = 0 } = task;
     if (status.state === 'complete') return 'converged';
-    if (status.reason?.startsWith(HELD_FOR_DATA)) return this.hasJustGoneLive(task) ? 'working' : 'failed';
+    if (status.reason?.startsWith(HELD_FOR_DATA)) return 'failed';
     if (status.state === 'failed' || isStuck(task) || (status.crashes ?? 0) >= CRASHES_TO_FAIL) return 'failed';
     if (unplacedAtMs !== undefined) {
       return this.roomIsComing || remainingMs(unplacedAtMs, UNPLACED_PATIENCE_MS, this.nowMs) > 0
@@ -288,15 +282,6 @@ class Assessment {
     if (isHeldBack(task)) return lostWriter(this.state, task) ? 'failed' : 'queued';
     const isSteady = isServing(this.state, task) && !status.crashes && remainingMs(upAtMs, SETTLE_MS, this.nowMs) === 0;
     return isSteady && task.run === undefined ? 'converged' : 'working';
-  }
-
-  /** Whether a copy that the task mounts became the live one so recently that its agent may still take it for old. */
-  private hasJustGoneLive(task: Task): boolean {
-    const { state, nowMs } = this;
-    return pinsHolding(state, task.spec, baseOf(task)).some((pin) => {
-      const mark = markOf(state, pin.nodeId, pinnedDataName(state, pin));
-      return mark?.role === 'live' && remainingMs(mark.atMs, MARK_PATIENCE_MS, nowMs) > 0;
-    });
   }
 
   /** Sums up findings, with the message of the task that best explains the verdict. */

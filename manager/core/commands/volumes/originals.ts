@@ -11,7 +11,7 @@ import type { Transaction } from '../../state/transaction.ts';
 import { setAsideKey } from '../../state/volumes.ts';
 import { updateInventory } from '../../storage/inventory.ts';
 import { allLocations, chooseLocation, isLive } from '../../storage/locations.ts';
-import { markMove } from '../../storage/marks.ts';
+import { awaitMark, markMove } from '../../storage/marks.ts';
 import { latestOriginal, useOriginalCommand } from '../../storage/messages.ts';
 import { dataNameOf } from '../../storage/mounts.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
@@ -95,6 +95,7 @@ export function useOriginal(tx: Transaction, volume: string, request: MoveReques
     supersede(tx, from.nodeId, name, to.id);
     repin(tx, name, from.nodeId, to.id);
   }
+  for (const name of volumes) awaitMark(tx, to.id, name);
   const left = (node: string): string =>
     rival === undefined
       ? `what was written on ${node} since the move is not in the original; it stays there, unused`

@@ -1,8 +1,11 @@
+import { shortVolumeName } from '../../../../shared/model/storage.ts';
 import { nodeNameOf } from '../../state/find.ts';
+import type { Data } from '../../state/pins.ts';
 import { baseOf, isPerNode } from '../../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import { stopsTasks } from '../../state/volumes.ts';
+import { type MarkRecord, stopsTasks } from '../../state/volumes.ts';
+import { awaitedMarks } from '../../storage/marks.ts';
 import { howToChoose, howToUseAside, namesOf, whatHappensTo, whyAside } from '../../storage/messages.ts';
 import { dataNameOf, describe, presenceOn } from '../../storage/mounts.ts';
 import { isPartOf, mountedBy } from '../../storage/repinning.ts';
@@ -46,6 +49,7 @@ export class DataAffinityFinder {
   private readonly spec: Spec;
   private readonly group: Group | undefined;
   private readonly mountFinder: MountAffinityFinder;
+  private awaited: MarkRecord[] | undefined;
 
   constructor(state: State, spec: Spec) {
     this.state = state;
@@ -59,7 +63,11 @@ export class DataAffinityFinder {
     const mountAffinities = this.mountFinder.of(memberSlot);
     return {
       mountAffinities,
-      rules: [...this.moveRules(memberSlot, mountAffinities), ...this.requiredRules(mountAffinities)],
+      rules: [
+        ...this.markRules(memberSlot, mountAffinities),
+        ...this.moveRules(memberSlot, mountAffinities),
+        ...this.requiredRules(mountAffinities),
+      ],
     };
   }
 
@@ -130,6 +138,23 @@ export class DataAffinityFinder {
       objection: ({ id }) => (nodes.has(id) ? undefined : reason),
       fix: (node) => fixesFor(state, mountAffinity, node?.name),
     };
+  }
+
+  /** After `--use-original`, a task waits until the node knows that its copy is live, or the agent would hold it. */
+  private markRules({ service, base }: MemberSlot, mountAffinities: MountAffinity[]): Affinity[] {
+    const { state } = this;
+    this.awaited ??= awaitedMarks(state);
+    return this.awaited.flatMap(({ nodeId, volume }): Affinity[] => {
+      const isIt = (data: Data): boolean => dataNameOf(state.nodes.get(nodeId), data) === volume;
+      const usesIt = isPerNode(service)
+        ? base === nodeId && mountedBy(state, this.spec, base).some(isIt)
+        : mountAffinities.some(({ mounted, nodes }) => nodes.has(nodeId) && isIt(mounted));
+      if (!usesIt) return [];
+      const node = nodeNameOf(state, nodeId);
+      const reason = `${node} has yet to hear that its copy of ${shortVolumeName(volume)} is in use again`;
+      const fix = (): string => "it starts when the node has; if that takes long, the manager's log says why";
+      return [{ filter: 'data', reason, nodeIds: new Set(), objection: () => reason, fix }];
+    });
   }
 
   /**

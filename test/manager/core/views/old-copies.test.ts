@@ -3,7 +3,9 @@ import { expect, test } from 'vitest';
 import { beginMove, finishMove } from '../../../../manager/core/commands/volumes/moves.ts';
 import { useOriginal } from '../../../../manager/core/commands/volumes/originals.ts';
 import { recordPaths } from '../../../../manager/core/storage/inventory.ts';
+import { noteMarkSent, pendingMarks } from '../../../../manager/core/storage/marks.ts';
 import { unpinOnRequest } from '../../../../manager/core/storage/repinning.ts';
+import { fullSet } from '../../../../manager/dispatcher/assignments.ts';
 import { HELD_FOR_DATA, WAITS_FOR_LOST_DATA } from '../../../../shared/model/storage.ts';
 import { bind, service, World } from '../../world.ts';
 
@@ -69,13 +71,38 @@ test.for([
   expect(warnings).toEqual(expected);
 });
 
-test("going back doesn't count as failed while the node has yet to hear that its copy is live", () => {
-  const { world } = movedTwice();
-  world.run((tx) => useOriginal(tx, PATH, { to: 'n2' }, 'ann'));
-  world.settle();
-  const reason = `${HELD_FOR_DATA}: n2 has only an old copy of ${PATH}`;
-  world.report(world.up()[0].id, { state: 'running', up: false, reason });
+/** The tasks that a node is told to run. */
+const sentTo = (world, name) =>
+  fullSet(world.state, world.node(name).id).tasks.filter(({ desired }) => desired !== 'shutdown');
+
+/** Goes back to n2's original, and lets the task on n3 stop. */
+function goBack(world) {
+  world.do(useOriginal, PATH, { to: 'n2' });
+  return world.report(world.up()[0].id, { state: 'shutdown' });
+}
+
+test('after going back, the task is sent only once its node knows that its copy is live', () => {
+  const world = goBack(movedTwice().world);
+  expect(sentTo(world, 'n2')).toEqual([]);
+  expect(world.why('demo_db').summary).toContain(`n2 has yet to hear that its copy of ${PATH} is in use again`);
   expect(world.progress().services).toMatchObject([{ verdict: 'working' }]);
-  world.wait(10_000);
+  for (const record of pendingMarks(world.state, world.node('n2').id)) world.run((tx) => noteMarkSent(tx, record));
+  expect(sentTo(world, 'n2')).toHaveLength(1);
+});
+
+test('going back waits for no mark that the agent is too old to store', () => {
+  const world = goBack(movedTwice().world.hello('n2', {}, '0.6.0'));
+  expect(sentTo(world, 'n2')).toHaveLength(1);
+});
+
+test('a node that is lost before it has its mark is what the task waits for', () => {
+  const world = goBack(movedTwice().world).down('n2');
+  expect(world.why('demo_db').summary).toContain(`${PATH} is on n2`);
+});
+
+test('a task that its agent holds after going back has failed at once', () => {
+  const world = goBack(movedTwice().world).settle();
+  const reason = `${HELD_FOR_DATA}: on n2, ${PATH} is gone; ${WAITS_FOR_LOST_DATA}`;
+  world.report(world.up()[0].id, { state: 'running', up: false, reason });
   expect(world.progress().services).toMatchObject([{ verdict: 'failed' }]);
 });
