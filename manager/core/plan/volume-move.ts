@@ -41,7 +41,7 @@ export function checkTarget(state: State, volume: string, to: Node): void {
   if (!isVolumeName(volume)) return;
   if (aside?.what === 'original')
     refuse(
-      `${to.name} still has the original of ${volume} from an earlier move; to move today's data there, remove that first with ${remove}; or ${useOriginalHint(volume, to.name)}`,
+      `${to.name} still has the original of ${volume} from an earlier move; to move today's data there, remove that first with ${remove}; or ${useOriginalHint(state, aside)}`,
     );
   if (aside) refuse(`${to.name} has yet to discard the unfinished copy of ${volume} from an earlier move`);
   if (hasVolume(state.volumes.inventories.get(to.id), volume))

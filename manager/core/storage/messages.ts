@@ -42,12 +42,18 @@ export function whatHappensTo({ volume, staged }: VolumeMove): string {
   return `${describe(dataNamed(volume))} ${HAPPENS[staged?.kind ?? 'move']}`;
 }
 
-export function useOriginalCommand(volume: string, node: string): string {
+function useOriginalCommand(volume: string, node: string): string {
   return `"berth volume move ${shortVolumeName(volume)} ${node} --use-original"`;
 }
 
-export function useOriginalHint(volume: string, node: string): string {
-  return `${useOriginalCommand(volume, node)} goes back to the copy that a move left on ${node}, without what was written since`;
+/** The command for a copy that is set aside. It is refused while the copy's node is away. */
+export function commandToUse(state: State, { volume, nodeId }: SetAside): string {
+  const node = nodeNameOf(state, nodeId);
+  return `${isAnswering(state, nodeId) ? '' : `once ${node} is back, `}${useOriginalCommand(volume, node)}`;
+}
+
+export function useOriginalHint(state: State, aside: SetAside): string {
+  return `${commandToUse(state, aside)} goes back to the copy that a move left on ${nodeNameOf(state, aside.nodeId)}, without what was written since`;
 }
 
 /** Why no task may use a copy that is set aside, as said of its node. */
@@ -57,23 +63,31 @@ export function whyAside({ what, volume, rival }: SetAside): string {
   return `has ${what === 'copy' ? 'half a copy' : 'the old copy'} of ${volume} from a move`;
 }
 
-/** Of the originals and superseded copies of the data, the one that was in use last. */
-export function latestOriginal(state: State, volume: string, butNodeId?: string): SetAside | undefined {
+/** The originals and superseded copies of the data, from the one that was in use last. */
+function originalsOf(state: State, volume: string, butNodeId?: string): SetAside[] {
   return [...state.volumes.tables.setAside.values()]
     .filter((aside) => aside.volume === volume && aside.what === 'original' && aside.nodeId !== butNodeId)
     .filter(({ nodeId }) => state.nodes.get(nodeId))
-    .sort((a, b) => b.sinceMs - a.sinceMs)[0];
+    .sort((a, b) => b.sinceMs - a.sinceMs);
+}
+
+export function latestOriginal(state: State, volume: string, butNodeId?: string): SetAside | undefined {
+  return originalsOf(state, volume, butNodeId)[0];
 }
 
 /** How to use an original that is set aside. If another node has a later one, that is the advice. */
-export function howToUseAside(state: State, { volume, nodeId, rival }: SetAside, butNodeId?: string): string {
+export function howToUseAside(state: State, aside: SetAside, butNodeId?: string): string {
+  const { volume, nodeId, rival } = aside;
   const node = nodeNameOf(state, nodeId);
   if (rival === undefined) {
-    const latestId = latestOriginal(state, volume, butNodeId)?.nodeId ?? nodeId;
-    const older = latestId === nodeId ? '' : ` (the copy on ${node} is older)`;
-    return `${useOriginalHint(volume, nodeNameOf(state, latestId))}${older}`;
+    const originals = originalsOf(state, volume, butNodeId);
+    const [latest = aside] = originals;
+    const hint = useOriginalHint(state, latest);
+    const inReach = originals.find((each) => isAnswering(state, each.nodeId));
+    if (inReach && inReach !== latest) return `${hint}; ${commandToUse(state, inReach)} goes to an older copy now`;
+    return latest.nodeId === nodeId ? hint : `${hint} (the copy on ${node} is older)`;
   }
-  const choose = `${useOriginalCommand(volume, node)} goes on with the copy on ${node}`;
+  const choose = `${commandToUse(state, aside)} goes on with the copy on ${node}`;
   const rivalId = state.nodesByName.get(rival)?.id;
   if (rivalId !== undefined && !isAnswering(state, rivalId))
     return `bring ${rival} back, and its copy of ${volume} is used if it is newer; or ${choose}, without what ${rival} may have written`;

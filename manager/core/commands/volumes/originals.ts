@@ -12,7 +12,7 @@ import { setAsideKey } from '../../state/volumes.ts';
 import { updateInventory } from '../../storage/inventory.ts';
 import { allLocations, chooseLocation, isLive } from '../../storage/locations.ts';
 import { awaitMark, markMove } from '../../storage/marks.ts';
-import { latestOriginal, useOriginalCommand } from '../../storage/messages.ts';
+import { commandToUse, latestOriginal } from '../../storage/messages.ts';
 import { dataNameOf } from '../../storage/mounts.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
 import { endMove, supersede } from './moves.ts';
@@ -103,7 +103,7 @@ export function useOriginal(tx: Transaction, volume: string, request: MoveReques
   const warnings = from ? [left(from.node)] : [];
   if (latest && latest.nodeId !== to.id) {
     const node = nodeNameOf(state, latest.nodeId);
-    const useIt = useOriginalCommand(volume, node);
+    const useIt = commandToUse(state, latest);
     warnings.push(`the copy on ${node} was in use later than that on ${to.name}; ${useIt} goes to it`);
   }
   const route = { volumes, from: from?.node ?? 'no node', to: to.name, services: [...services].sort() };

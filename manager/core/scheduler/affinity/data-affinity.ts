@@ -192,9 +192,15 @@ export class DataAffinityFinder {
         },
         fix(node) {
           const aside = asideOn(node);
-          return aside?.what === 'original'
-            ? howToUseAside(state, aside)
-            : 'it is discarded when its node is connected';
+          if (aside?.what !== 'original') return 'it is discarded when its node is connected';
+          // The ways that keep the slot's live copy come before an old one.
+          const live = mountAffinities.find(
+            ({ strength, mounted, nodes }) =>
+              strength === 'pin' &&
+              dataNameOf(node, mounted) === aside.volume &&
+              ![...nodes.keys()].some((id) => setAsideByNode.of(id).has(aside.volume)),
+          );
+          return live ? fixesFor(state, live) : howToUseAside(state, aside);
         },
       },
     ];

@@ -34,9 +34,12 @@ export function fixesFor(state: State, affinity: MountAffinity, to = 'NODE'): st
   // Snapshots and drains take only the data that a slot is pinned to.
   const isPinned = strength === 'pin';
   const areOldCopies = holders.every((node) => node && isSetAside(state, node, mounted));
+  const back = (isAway || areOldCopies) && wayBackTo(state, dataNameOf(holders[0], mounted));
+  const awaited = isAway && !areOldCopies ? holders.flatMap((node) => node?.name ?? []) : [];
   const ways = [
     failover,
-    (isAway || areOldCopies) && wayBackTo(state, dataNameOf(holders[0], mounted)),
+    back && !failover && awaited.length > 0 && `bring ${listInWords(awaited, 'or')} back, which loses nothing`,
+    back,
     isAway && isPinned && !failover && restoreHint(state, service),
     drained &&
       isPinned &&

@@ -106,3 +106,28 @@ test('a task that its agent holds after going back has failed at once', () => {
   world.report(world.up()[0].id, { state: 'running', up: false, reason });
   expect(world.progress().services).toMatchObject([{ verdict: 'failed' }]);
 });
+
+test('an old copy on a node that is away is offered for when that is back, and an older one for now', () => {
+  const { world } = movedTwice();
+  const { summary } = world.down('n3').down('n2').live(70_000).why('demo_db');
+  expect(summary).toContain(`once n2 is back, ${backTo('n2')}`);
+  expect(summary).toContain(`${backTo('n1')} goes to an older copy now`);
+  expect(world.down('n1').why('demo_db').summary).not.toContain(backTo('n1'));
+  expect(world.hello('n1').do(useOriginal, PATH, { to: 'n1' }).applied.warnings[1]).toContain(
+    `once n2 is back, ${backTo('n2')}`,
+  );
+});
+
+test("waiting for the data's node comes before an old copy, however much is wrong with that node", () => {
+  const { world } = movedTwice();
+  world.hello('n3', { drivers: { docker: { detected: true, healthy: false } } });
+  const { summary, fix } = world.down('n3').live(70_000).why('demo_db');
+  for (const text of [summary, fix]) expect(text).toMatch(/bring n3 back, which loses nothing; .*--use-original/);
+});
+
+test("while the data's node answers, the fix is to move the data, and not to go back to an old copy", () => {
+  const { world } = movedTwice();
+  world.change('n3', { availability: 'drain' }).live(2000).change('n1', { availability: 'pause' });
+  world.hello('n3', { drivers: { docker: { detected: true, healthy: false } } });
+  expect(world.why('demo_db').fix).toMatch(/^"berth node drain n3 --with-data"/);
+});
