@@ -113,9 +113,11 @@ export class SeenData {
       const { loss, now } = await this.examine(expected);
       if (now) await this.remember(new Map([[expected.source, now]]));
       if (!loss) continue;
-      const back = `${WAITS_FOR_LOST_DATA}, as after "berth snapshot restore ${task.service}" or "berth failover ${task.service}" (stop it while you copy files in yourself)`;
+      const back = `${WAITS_FOR_LOST_DATA} (stop it while you copy files in yourself)`;
+      // Only the manager knows whether the service has a standby or snapshots.
+      const copies = `"berth why ${task.service}" names any copy to go back to`;
       const giveUp = `"berth volume unpin ${shortVolumeName(expected.name)} --node ${node}" lets it start without`;
-      throw new EngineError('held', `${HELD_FOR_DATA}: on ${node}, ${loss}; ${back}, and ${giveUp}`);
+      throw new EngineError('held', `${HELD_FOR_DATA}: on ${node}, ${loss}; ${back}; ${copies}, and ${giveUp}`);
     }
   }
 

@@ -15,7 +15,7 @@ import { baseOf, isAnswering, isPerNode, jobSlot, occupantsOf, stoppedReason } f
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
-import { failoverHint, wayBackTo } from '../storage/messages.ts';
+import { failoverHint, restoreHint, wayBackTo } from '../storage/messages.ts';
 import { pinnedDataName } from '../storage/mounts.ts';
 import { pinsHolding } from '../storage/pinning.ts';
 import { projectNotes, projectWarnings } from './projects.ts';
@@ -103,13 +103,15 @@ function withFailoverFirst(state: State, { name }: Service, fix: string | null):
   return fix ? `${failover}; or ${fix}` : failover;
 }
 
-/** Another copy for a task whose agent has found its data gone. The agent knows only its own node. */
-function wayBackFor(state: State, tasks: Task[]): string | null {
-  const ways = tasks
+/** The other copies for a task whose agent has found its data gone. The agent knows only its own node. */
+function wayBackFor(state: State, { name }: Service, tasks: Task[]): string | null {
+  const pins = tasks
     .filter(({ status }) => status.reason?.includes(WAITS_FOR_LOST_DATA))
-    .flatMap((task) => pinsHolding(state, task.spec, baseOf(task)))
-    .flatMap((pin) => wayBackTo(state, pinnedDataName(state, pin), pin.nodeId) ?? []);
-  return ways[0] ? `put the data back; or ${ways[0]}` : null;
+    .flatMap((task) => pinsHolding(state, task.spec, baseOf(task)));
+  const [copy] = pins.flatMap((pin) => wayBackTo(state, pinnedDataName(state, pin), pin.nodeId) ?? []);
+  const snapshot = pins.length > 0 && state.snapshots.settings && restoreHint(state, name);
+  const ways = [copy, snapshot].filter(Boolean);
+  return ways.length > 0 ? ['put the data back', ...ways].join('; or ') : null;
 }
 
 function standbyNotes(state: State, service: Service, nowMs: number): string[] {
@@ -176,7 +178,7 @@ function explainService(state: State, name: string, nowMs: number): Explanation 
     fix: withFailoverFirst(
       state,
       service,
-      unmatched || unplaced.length > 0 ? smallestFix(answers) : wayBackFor(state, newest),
+      unmatched || unplaced.length > 0 ? smallestFix(answers) : wayBackFor(state, service, newest),
     ),
   };
 }

@@ -57,6 +57,16 @@ test('a folder that was emptied in place still counts, and an empty one in its p
   await guard({ pin: 'after-unpin', mayBeEmpty: true });
 });
 
+test('the agent leaves it to the manager to say which copies there are of data that is gone', async () => {
+  const { source, guard, fill } = await node();
+  fill();
+  await guard();
+  rmSync(source, { recursive: true });
+  const { message } = await guard().catch((error) => error);
+  expect(message).not.toMatch(/failover|snapshot/);
+  expect(message).toContain('"berth why ');
+});
+
 test('a folder that was restored from a backup is taken, whatever its inode', async () => {
   const { source, guard, fill } = await node();
   fill();

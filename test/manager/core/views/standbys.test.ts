@@ -7,6 +7,7 @@ import { putStandby, relocateStandby } from '../../../../manager/core/commands/v
 import { planChange, planDrain } from '../../../../manager/core/plan/plan.ts';
 import { deployedView } from '../../../../manager/core/views/export/stacks.ts';
 import { Feed } from '../../../../manager/dashboard/feed.ts';
+import { HELD_FOR_DATA, WAITS_FOR_LOST_DATA } from '../../../../shared/model/storage.ts';
 import { bind, on, service, volume, World } from '../../world.ts';
 
 const db = (own = { standby: {} }, more = {}) => service({ mounts: [volume('data')], own, ...more });
@@ -80,6 +81,20 @@ test.each([
   expect(waysOut(lose(running()).live(70_000).ls('demo_db').reason)[0]).toBe('snapshot restore');
   const unsaved = running({ db: db({ snapshot: false }) });
   expect(lose(unsaved).live(70_000).ls('demo_db').reason).not.toMatch(/snapshot|failover/);
+});
+
+test.for([
+  ['neither', {}, false, null],
+  ['snapshots', {}, true, ['snapshot restore']],
+  ['no part in snapshots', { snapshot: false }, true, null],
+  ['a standby and snapshots', { standby: {} }, true, ['failover', 'snapshot restore']],
+])('for data that is gone, why offers only the copies that the service has: %s', ([, own, hasSnapshots, ways]) => {
+  const world = running({ db: db(own) });
+  if (own.standby) copyNow(world);
+  if (hasSnapshots) world.run(({ state }) => state.snapshots.tables.snapshotSettings.put({ repository: '/backups' }));
+  const reason = `${HELD_FOR_DATA}: on n1, the volume data is gone; ${WAITS_FOR_LOST_DATA}`;
+  const { fix } = world.report(world.up()[0].id, { state: 'running', up: false, reason }).why('demo_db');
+  expect(fix && waysOut(fix)).toEqual(ways);
 });
 
 test("a drain's plan switches a service to its standby, and points others to --with-data", () => {
