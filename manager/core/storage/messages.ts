@@ -1,4 +1,5 @@
-import { shortVolumeName } from '../../../shared/model/storage.ts';
+import { isVolumeName, shortVolumeName } from '../../../shared/model/storage.ts';
+import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import { nodeNameOf } from '../state/find.ts';
 import type { Data } from '../state/pins.ts';
 import { isAnswering } from '../state/queries.ts';
@@ -92,6 +93,8 @@ export function howToUseAside(state: State, aside: SetAside, butNodeId?: string)
   if (rivalId !== undefined && !isAnswering(state, rivalId))
     return `bring ${rival} back, and its copy of ${volume} is used if it is newer; or ${choose}, without what ${rival} may have written`;
   const hasRival = state.volumes.setAsideByNode.of(rivalId ?? '').get(volume)?.rival !== undefined;
+  const canTell = isVolumeName(volume) || isAtLeast(state.nodes.get(rivalId)?.agentVersion ?? '', SINCE.folderMarks);
+  if (rivalId !== undefined && !hasRival && !canTell) return `${choose}, without what ${rival} may have written`;
   return hasRival || rivalId === undefined ? choose : `${rival} has shown no newer copy, so ${choose}`;
 }
 
