@@ -22,7 +22,10 @@ export function isNewerMark(state: State, nodeId: string, volume: string, { atMs
   return atMs > (markOf(state, nodeId, volume)?.atMs ?? -Infinity);
 }
 
-/** Records that a volume has moved, or has been given up. The marks are pending until their nodes have been told. */
+/**
+ * Records that a volume has moved, or has been given up. The marks are pending until their nodes have been told. Call this
+ * before `repin`, since only the pins still name a node that was removed.
+ */
 export function markMove(
   { state, nowMs }: Transaction,
   volume: string,
@@ -32,9 +35,10 @@ export function markMove(
   for (const record of [...volumeMark.values()])
     if (!state.nodes.get(record.nodeId)) volumeMark.delete(setAsideKey(record));
   const [live, old] = [state.nodes.get(ends.liveNodeId), state.nodes.get(ends.oldNodeId)];
+  const peer = old?.name ?? (ends.oldNodeId && pinsOf(state, volume, ends.oldNodeId)[0]?.nodeName);
   // The new marks must be newer than the existing ones, even if the clock has gone back.
   const atMs = Math.max(nowMs, ...[live, old].map((node) => (markOf(state, node?.id ?? '', volume)?.atMs ?? 0) + 1));
-  if (live) volumeMark.put({ volume, nodeId: live.id, mark: { role: 'live', peer: old?.name, atMs }, isPending: true });
+  if (live) volumeMark.put({ volume, nodeId: live.id, mark: { role: 'live', peer, atMs }, isPending: true });
   if (old)
     volumeMark.put({ volume, nodeId: old.id, mark: { role: ends.oldRole, peer: live?.name, atMs }, isPending: true });
 }

@@ -254,3 +254,17 @@ test("a new cluster doesn't start a database without the image's volume on a hos
     expect(await violationOf(1, ['n1', 'n2'], operations)).toBeUndefined();
   }
 });
+
+test('a restore follows a failover from a node that was removed meanwhile', async () => {
+  const standby = { everyMs: 10_000, failover: 'manual', maxPauseMs: 1000 };
+  const operations = [
+    { type: 'up', project: project('two-volumes', { standby }), afterMs: 1500 },
+    { type: 'backup', afterMs: 5193 },
+    { type: 'power-cut', host: 'n1', forMs: 43_275, afterMs: 16_680 },
+    { type: 'failover', stack: 'a', isForced: true, afterMs: 6247 },
+    { type: 'node-rm', host: 'n1', afterMs: 9576 },
+    { type: 'copy-store-back', forMs: 500, afterMs: 3356 },
+    { type: 'confirm', afterMs: 6977 },
+  ];
+  expect(await violationOf(24_214, ['n1', 'n2'], operations)).toBeUndefined();
+});

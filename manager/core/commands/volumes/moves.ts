@@ -177,8 +177,12 @@ export function finishMove(
       updateInventory(tx, fromNodeId, volume, undefined);
     }
     updateInventory(tx, toNodeId, volume, { name: volume, driver: 'local', isLocal: true, stack });
+    markMove(tx, volume, {
+      liveNodeId: toNodeId,
+      ...(fromNodeId !== toNodeId && { oldNodeId: fromNodeId }),
+      oldRole: role,
+    });
     if (fromNodeId !== toNodeId) repin(tx, volume, fromNodeId, toNodeId, staged && true);
-    markMove(tx, volume, { liveNodeId: toNodeId, ...(isLeft && { oldNodeId: fromNodeId }), oldRole: role });
     const kept = isLeft ? `; ${role === 'original' ? 'the original' : 'what it replaces'} is kept on ${view.from}` : '';
     const [type, what] = FINISHED[staged?.kind ?? 'move'];
     tx.emit({ type, message: `${describe(dataNamed(volume))} ${what} ${view.to}${kept}`, node: view.to, actor });
