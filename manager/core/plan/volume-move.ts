@@ -55,7 +55,7 @@ export function checkComplete(state: State, volumes: string[], from: Node): void
   const left = dataOutside(state, from.id, volumes);
   if (left)
     refuse(
-      `${describe(dataNamed(left))} on ${from.name} would be left behind; if an update is adding it, try again when that has finished`,
+      `${describe(dataNamed(left))} on ${from.name} would be left behind; if an update is adding it, try again when that has finished; if it is gone, "berth why" says what its service can do`,
     );
 }
 

@@ -159,6 +159,9 @@ test('a move is refused while an update is adding a volume, and takes that along
   expect(() => world.settle().propose('a', 'n2')).toThrow(refusal);
   world.inventory('n1', ['a', 'b'].map(local));
   expect(world.propose('a', 'n2').volumes).toEqual(['a', 'b']);
+  // A volume that was removed by hand looks like one that is not listed yet.
+  world.inventory('n1', [local('a')]);
+  expect(() => world.propose('a', 'n2')).toThrow('if it is gone, "berth why" says what its service can do');
 });
 
 test('an update that waits for the data on another node is no reason to refuse the move there', () => {
