@@ -59,7 +59,7 @@ export async function surveyVolumes(state: State, clock: Clock, session: Session
       const isInUse = seen?.running.some(({ isTask }) => isTask) ?? false;
       volumes.push({ ...volume, copyId: seen?.found?.labels[COPY_LABEL], isInUse });
     }
-    return { volumes, taskIds: hello.taskIds, anonymous, folders };
+    return { volumes, taskIds: hello.taskIds, anonymous, folders: folders?.filter(({ isGone }) => !isGone) };
   } catch {
     return undefined;
   }

@@ -5,6 +5,7 @@ import {
   type InventoryAnswer,
   type InventoryRequest,
   type LeftVolume,
+  MAX_INVENTORY_PATHS,
   TAKE_INVENTORY,
 } from '../../shared/protocol/volumes.ts';
 import type { Cancel } from '../../shared/util/clock.ts';
@@ -24,7 +25,7 @@ import {
   recordPaths,
   recordVolumes,
 } from '../core/storage/inventory.ts';
-import { followMarks } from '../core/storage/marks.ts';
+import { followFolderMarks } from '../core/storage/marks.ts';
 import { dataOf } from '../core/storage/mounts.ts';
 import { callNode } from '../dispatcher/call-node.ts';
 import { START_GRACE_MS } from '../dispatcher/liveness.ts';
@@ -176,14 +177,18 @@ export class InventoryWorker {
     return survey;
   }
 
-  /** Brings every node's inventory up to date, ahead of a command that places slots by what the nodes have. */
-  async refreshAll(waitMs = Infinity): Promise<void> {
+  /**
+   * Brings every node's inventory up to date, ahead of a command that places slots by what the nodes have. Gives the
+   * nodes that didn't answer.
+   */
+  async refreshAll(waitMs = Infinity): Promise<Node[]> {
     const { loop } = this.parts;
     const survey = await this.survey(await loop.read((state) => pathsInUse(state)), undefined, waitMs);
     await loop.submit((tx) => {
       const inUse = pathsInUse(tx.state);
       for (const [nodeId, found] of survey.paths) recordPaths(tx, nodeId, found, inUse);
     });
+    return survey.unheard;
   }
 
   /** Refreshes all nodes if any of these services has data, ahead of a command that could move it away from its data. */
@@ -201,9 +206,13 @@ export class InventoryWorker {
     const isOlder = !isAtLeast(node.agentVersion, SINCE.storageFacts);
     try {
       const anonymous = [...anonymousOn(state, node.id), ...lostAnonymous(state)];
+      // A folder that a move left behind is asked about too, since the user may have emptied or replaced it.
+      const originals = [...state.volumes.setAsideByNode.of(node.id).keys()].filter(
+        (name) => name.startsWith('/') && !params.paths.includes(name),
+      );
       const answer = await callNode(this.parts, node, {
         call: TAKE_INVENTORY,
-        params: { ...params, anonymous },
+        params: { ...params, paths: [...params.paths, ...originals].slice(0, MAX_INVENTORY_PATHS), anonymous },
         signal,
       });
       this.active.throwIfAborted();
@@ -215,7 +224,7 @@ export class InventoryWorker {
           ...answer.volumes,
           ...unasked.map((name) => ({ name, driver: 'local', isLocal: true })),
         ]);
-        followMarks(tx, node.id, answer.folders ?? []);
+        followFolderMarks(tx, node.id, answer.folders ?? []);
       });
       const empty = new Set(answer.emptyPaths);
       const factsAt = (index: number): PathFacts | null => {

@@ -23,7 +23,14 @@ export const MoveMark = z.object({
 export const VolumeMark = z.union([UnfinishedMark, MoveMark]);
 
 /** The mark of a path, or of `host-volume:NAME`. */
-export const FolderMark = z.object({ name: z.string().max(4096), mark: MoveMark });
+export const FolderMark = z.object({
+  name: z.string().max(4096),
+  mark: MoveMark,
+  /** The original or superseded folder has no file in or below it. */
+  isEmpty: z.boolean().optional(),
+  /** The folder that was marked has been deleted, or its disk is not mounted. Another folder may have its path. */
+  isGone: z.boolean().optional(),
+});
 
 export type FolderMark = z.infer<typeof FolderMark>;
 export type MoveMark = z.infer<typeof MoveMark>;

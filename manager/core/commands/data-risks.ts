@@ -307,7 +307,7 @@ function dataOnUnheardNode(state: State, change: ServiceChange, { unheard = [], 
   const all = [...unseen.map(describe), ...unseenAnonymous(state, change, imageVolumes?.get(after.name))];
   if (all.length === 0) return [];
   return [
-    `${after.name} would start with ${listInWords(all)} empty, and ${namesOf(nodes)} could not be asked whether the data is there`,
+    `${after.name} would start with ${listInWords(all)} empty, and ${namesOf(nodes)} could not be asked whether the data is there; try again when ${nodes.length > 1 ? 'they answer' : 'it answers'}, or rule a node out with "berth node drain"`,
   ];
 }
 

@@ -1,6 +1,6 @@
 import { isVolumeName } from '../../../shared/model/storage.ts';
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
-import type { MoveMark } from '../../../shared/protocol/volume-marks.ts';
+import type { FolderMark, MoveMark } from '../../../shared/protocol/volume-marks.ts';
 import type { FoundVolume } from '../../../shared/protocol/volumes.ts';
 import { isAnswering, isWanted } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
@@ -120,7 +120,7 @@ export function followLiveCopy(tx: Transaction, volume: string): void {
  * Reconciles the manager's marks with those on the volumes or folders that a node has listed. Returns these without the
  * unfinished copies.
  */
-export function followMarks<Found extends Pick<FoundVolume, 'name' | 'mark'>>(
+export function followMarks<Found extends Pick<FoundVolume, 'name' | 'mark' | 'isEmpty'>>(
   tx: Transaction,
   nodeId: string,
   found: Found[],
@@ -128,7 +128,7 @@ export function followMarks<Found extends Pick<FoundVolume, 'name' | 'mark'>>(
   const { state, nowMs } = tx;
   const { volumeMark, setAside, endedMove } = state.volumes.tables;
   if (!state.nodes.get(nodeId)) return found;
-  return found.filter(({ name: volume, mark }) => {
+  return found.filter(({ name: volume, mark, isEmpty }) => {
     const key = setAsideKey({ nodeId, volume });
     const [aside, known] = [setAside.get(key), volumeMark.get(key)];
     if (mark?.role === 'unfinished') {
@@ -149,6 +149,27 @@ export function followMarks<Found extends Pick<FoundVolume, 'name' | 'mark'>>(
       // The volume was set aside by a release that had no marks.
       markMove(tx, volume, { oldNodeId: nodeId, oldRole: aside.isSuperseded ? 'superseded' : 'original' });
     }
+    const original = setAside.get(key);
+    if (original?.what === 'original' && Boolean(original.isEmpty) !== Boolean(isEmpty))
+      setAside.put({ ...original, isEmpty });
     return true;
   });
+}
+
+/**
+ * As `followMarks`, and forgets the originals whose folders are gone. If such a folder comes back with its disk, its
+ * mark sets it aside again.
+ */
+export function followFolderMarks(tx: Transaction, nodeId: string, folders: FolderMark[]): void {
+  const { state } = tx;
+  for (const { name: volume, mark, isGone } of folders) {
+    // A later move may have left another folder at that path, and its mark may still be on its way.
+    if (isGone && mark.atMs === markOf(state, nodeId, volume)?.atMs)
+      state.volumes.tables.setAside.delete(setAsideKey({ nodeId, volume }));
+  }
+  followMarks(
+    tx,
+    nodeId,
+    folders.filter(({ isGone }) => !isGone),
+  );
 }

@@ -5,7 +5,7 @@ import type { Data } from '../state/pins.ts';
 import { isAnswering } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { SetAside, VolumeMove } from '../state/volumes.ts';
+import { type SetAside, setAsideKey, type VolumeMove } from '../state/volumes.ts';
 import { dataNamed, describe, isSoleReplica } from './mounts.ts';
 
 // Phrases about data that several commands and views share.
@@ -64,16 +64,29 @@ export function whyAside({ what, volume, rival }: SetAside): string {
   return `has ${what === 'copy' ? 'half a copy' : 'the old copy'} of ${volume} from a move`;
 }
 
-/** The originals and superseded copies of the data, from the one that was in use last. */
+/** The originals and superseded copies that have files, from the one that was in use last. */
 function originalsOf(state: State, volume: string, butNodeId?: string): SetAside[] {
   return [...state.volumes.tables.setAside.values()]
     .filter((aside) => aside.volume === volume && aside.what === 'original' && aside.nodeId !== butNodeId)
-    .filter(({ nodeId }) => state.nodes.get(nodeId))
+    .filter(({ nodeId, isEmpty }) => state.nodes.get(nodeId) && !isEmpty)
     .sort((a, b) => b.sinceMs - a.sinceMs);
 }
 
 export function latestOriginal(state: State, volume: string, butNodeId?: string): SetAside | undefined {
   return originalsOf(state, volume, butNodeId)[0];
+}
+
+/**
+ * If no slot is pinned to the copy that replaced the latest original, as in a new cluster, only the original's mark says
+ * where that copy is. Gives the advice to wait for that node, if it is away.
+ */
+function waitForNewerCopy(state: State, { volume, nodeId }: SetAside): string | undefined {
+  const { tables, setAsideByNode } = state.volumes;
+  const peer = state.nodesByName.get(tables.volumeMark.get(setAsideKey({ nodeId, volume }))?.mark.peer ?? '');
+  if (!peer || isAnswering(state, peer.id) || setAsideByNode.of(peer.id).has(volume)) return undefined;
+  return state.pins.anyAt(peer.id, dataNamed(volume))
+    ? undefined
+    : `bring ${peer.name} back, since the data went there`;
 }
 
 /** How to use an original that is set aside. If another node has a later one, that is the advice. */
@@ -83,7 +96,7 @@ export function howToUseAside(state: State, aside: SetAside, butNodeId?: string)
   if (rival === undefined) {
     const originals = originalsOf(state, volume, butNodeId);
     const [latest = aside] = originals;
-    const hint = useOriginalHint(state, latest);
+    const hint = [waitForNewerCopy(state, latest) ?? [], useOriginalHint(state, latest)].flat().join('; or ');
     const inReach = originals.find((each) => isAnswering(state, each.nodeId));
     if (inReach && inReach !== latest) return `${hint}; ${commandToUse(state, inReach)} goes to an older copy now`;
     return latest.nodeId === nodeId ? hint : `${hint} (the copy on ${node} is older)`;
@@ -109,7 +122,7 @@ export function failoverHint(state: State, service: string): string | undefined 
 }
 
 export function restoreHint(state: State, service: string): string | undefined {
-  if (state.services.get(service)?.snapshot === false) return undefined;
+  if (!state.snapshots.settings || state.services.get(service)?.snapshot === false) return undefined;
   return `"berth snapshot restore ${service}" puts back a snapshot, if it has one`;
 }
 

@@ -109,7 +109,7 @@ function wayBackFor(state: State, { name }: Service, tasks: Task[]): string | nu
     .filter(({ status }) => status.reason?.includes(WAITS_FOR_LOST_DATA))
     .flatMap((task) => pinsHolding(state, task.spec, baseOf(task)));
   const [copy] = pins.flatMap((pin) => wayBackTo(state, pinnedDataName(state, pin), pin.nodeId) ?? []);
-  const snapshot = pins.length > 0 && state.snapshots.settings && restoreHint(state, name);
+  const snapshot = pins.length > 0 && restoreHint(state, name);
   const ways = [copy, snapshot].filter(Boolean);
   return ways.length > 0 ? ['put the data back', ...ways].join('; or ') : null;
 }

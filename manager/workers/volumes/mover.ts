@@ -111,9 +111,9 @@ export class VolumeMover {
     const { loop, inventory } = this.parts;
     const name = await loop.read((state) => fullVolumeName(state, volume));
     if (request.useOriginal) {
-      // Refreshes every node's volumes and marks, since the original must still be there. `[]` asks for no paths.
-      await inventory.survey([]);
-      return loop.submit((tx) => useOriginal(tx, name, request, actor));
+      // The original must still be there, with its files.
+      const unheard = await inventory.refreshAll();
+      return loop.submit((tx) => useOriginal(tx, name, request, actor, unheard));
     }
     const sameMove = await loop.read((state) => {
       const [to, move] = [findNode(state, request.to), state.volumes.tables.volumeMove.get(name)];

@@ -2,7 +2,7 @@ import { HELD_FOR_DATA, HOST_VOLUME_PREFIX } from '../../../../shared/model/stor
 import type { Assignment } from '../../../../shared/model/task.ts';
 import type { FolderMark, MoveMark } from '../../../../shared/protocol/volume-marks.ts';
 import { EngineError } from '../../../docker/engine.ts';
-import type { FoundPath } from '../../../util/mount-table.ts';
+import { type FoundPath, fileSystemOf, hasStableInodes } from '../../../util/mount-table.ts';
 import type { HostContext } from '../../context.ts';
 import type { Disk } from '../disk.ts';
 import { Marks, rankOf } from '../marks.ts';
@@ -28,26 +28,31 @@ export class FolderMarks {
   }
 
   /**
-   * By path, the marks that apply. A mark that forbids a folder doesn't apply once that has been deleted, nor to a later
-   * folder at its path.
+   * The marks by path, with what has become of their folders. A mark that forbids a folder doesn't apply once that is
+   * gone, nor to a later folder at its path.
    */
-  private async marksOf(paths: string[]): Promise<Map<string, MoveMark>> {
-    const marks = new Map<string, MoveMark>();
+  private async marksOf(paths: string[]): Promise<Map<string, Omit<FolderMark, 'name'>>> {
+    const marks = new Map<string, Omit<FolderMark, 'name'>>();
     if (paths.length === 0) return marks;
+    const { disk } = this.parts;
     const all = await this.marks.all();
     for (const path of paths) {
       const stored = all.get(path);
       if (!stored || stored.role === 'unfinished') continue;
       const { identity, ...mark } = stored;
-      const [found] = mark.role === 'live' ? [] : await this.parts.disk.look([path], { withInode: true });
+      const [found] = mark.role === 'live' ? [] : await disk.look([path], { withInode: true });
       const isReplaced = identity !== undefined && found?.inode !== undefined && found.inode !== identity;
-      if (found?.kind !== 'missing' && !isReplaced) marks.set(path, mark);
+      // On other file systems, a new inode may mean only a new mount, so the manager's record is left to decide.
+      if (isReplaced && !hasStableInodes(fileSystemOf(await disk.mounts(), found.realPath))) continue;
+      const isGone = isReplaced || found?.kind === 'missing';
+      marks.set(path, isGone ? { mark, isGone } : { mark, isEmpty: found?.kind === 'empty' || undefined });
     }
     return marks;
   }
 
   private async get(path: string): Promise<MoveMark | undefined> {
-    return (await this.marksOf([path])).get(path);
+    const found = (await this.marksOf([path])).get(path);
+    return found?.isGone ? undefined : found?.mark;
   }
 
   /** The marks of these paths, and of the host volumes that the node offers. */
@@ -59,8 +64,8 @@ export class FolderMarks {
     ];
     const marks = await this.marksOf(folders.map(({ path }) => path));
     return folders.flatMap(({ name, path }) => {
-      const mark = marks.get(path);
-      return mark ? { name, mark } : [];
+      const found = marks.get(path);
+      return found ? { name, ...found } : [];
     });
   }
 

@@ -16,6 +16,7 @@ import {
   holdsData,
   isLocalOn,
   isPerSlot,
+  isSetAside,
   isSharedOn,
   mountsOf,
   nodesWith,
@@ -70,7 +71,10 @@ function ambiguousDataWarnings(state: State, { name, spec, replicas }: Service):
     if (!mounted.writes || mounted.isLifted || isSharedOn(state, undefined, mounted)) return [];
     const what = describe(mounted);
     const filled = nodesWith(state, mounted).filter(
-      (node) => isLocalOn(state, node.id, { ...mounted, isSole: false }) && holdsData(state, node, mounted),
+      (node) =>
+        isLocalOn(state, node.id, { ...mounted, isSole: false }) &&
+        holdsData(state, node, mounted) &&
+        !isSetAside(state, node, mounted),
     );
     const unclaimed = filled.filter(({ id }) => !state.pins.anyAt(id, mounted));
     if (unclaimed.length === 0 || (mounted.kind === 'path' && spec.placement.projectNodeId)) return [];

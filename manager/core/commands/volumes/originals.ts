@@ -5,6 +5,7 @@ import { shortVolumeName } from '../../../../shared/model/storage.ts';
 import { Refusal } from '../../../../shared/util/errors.ts';
 import { findNode, nodeNameOf } from '../../state/find.ts';
 import { isAnswering, isWanted } from '../../state/queries.ts';
+import type { Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { retire } from '../../state/tasks.ts';
 import type { Transaction } from '../../state/transaction.ts';
@@ -13,7 +14,7 @@ import { updateInventory } from '../../storage/inventory.ts';
 import { allLocations, chooseLocation, isLive } from '../../storage/locations.ts';
 import { awaitMark, markMove } from '../../storage/marks.ts';
 import { commandToUse, latestOriginal } from '../../storage/messages.ts';
-import { dataNameOf } from '../../storage/mounts.ts';
+import { dataNamed, dataNameOf, describe, holdsData, presenceOn } from '../../storage/mounts.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
 import { endMove, supersede } from './moves.ts';
 
@@ -37,11 +38,30 @@ function volumesMovedWith(state: State, volume: string, fromNodeId: string, toNo
   return [...volumes].sort();
 }
 
+/** Refuses an original that has no files, unless the copy in use is known to have none either. */
+function checkHasFiles(state: State, volume: string, to: Node, from: Node | undefined): void {
+  const { isEmpty, rival } = state.volumes.setAsideByNode.of(to.id).get(volume) ?? {};
+  const data = dataNamed(volume);
+  // After a restore, the user chooses between copies that were never given up.
+  if (!isEmpty || rival !== undefined) return;
+  if (from && presenceOn(state, from, data) === 'there' && !holdsData(state, from, data)) return;
+  throw new Refusal(
+    'conflict',
+    `the original of ${describe(data)} on ${to.name} has no files, so its service would start empty; if it had none when it was moved, put any file in it and try again`,
+  );
+}
+
 /**
  * Makes the original on `request.to` the live volume again. Nothing is copied or deleted, so this works when the node
- * with the live copy is dead.
+ * with the live copy is dead. `unheard` are the nodes that have just failed to report their inventory.
  */
-export function useOriginal(tx: Transaction, volume: string, request: MoveRequest, actor: string): MoveView {
+export function useOriginal(
+  tx: Transaction,
+  volume: string,
+  request: MoveRequest,
+  actor: string,
+  unheard: Node[] = [],
+): MoveView {
   const { state } = tx;
   const { tables } = state.volumes;
   const to = findNode(state, request.to);
@@ -56,7 +76,8 @@ export function useOriginal(tx: Transaction, volume: string, request: MoveReques
       : '';
     throw new Refusal('conflict', `${to.name} has no original of ${volume} from a move${hint}`);
   }
-  if (!isAnswering(state, to.id)) throw new Refusal('conflict', `${to.name} is not answering`);
+  if (!isAnswering(state, to.id) || unheard.some(({ id }) => id === to.id))
+    throw new Refusal('conflict', `${to.name} is not answering`);
   // If a restore could not tell which copy is live, slots are pinned to copies that are set aside. Those count as live
   // here.
   const { rival } = tables.setAside.get(setAsideKey({ nodeId: to.id, volume })) ?? {};
@@ -73,6 +94,7 @@ export function useOriginal(tx: Transaction, volume: string, request: MoveReques
   const moving = volumes.find((name) => tables.volumeMove.get(name));
   if (moving)
     throw new Refusal('conflict', `${moving} is being moved; "berth volume move ${moving} --cancel" stops that`);
+  for (const name of volumes) checkHasFiles(state, name, to, state.nodes.get(from?.nodeId));
 
   const latest = rival === undefined ? latestOriginal(state, volume) : undefined;
   const services = new Set<string>();

@@ -1,4 +1,4 @@
-import { mkdirSync, renameSync, writeFileSync } from 'node:fs';
+import { mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, expect, test } from 'vitest';
 import { DockerClient } from '../../../../agent/docker/client.ts';
@@ -49,9 +49,13 @@ test("no task starts on a moved folder's original, after a wipe or a prune, unti
   await prune();
   await expect(first.guard(task)).rejects.toThrow('which went to n2');
 
+  rmSync(join(path, 'rows'));
+  expect(await first.list([path])).toEqual([{ name: path, mark, isEmpty: true }]);
+  await expect(first.guard(task)).rejects.toThrow('which went to n2');
+
   renameSync(path, `${path}.old`);
-  expect(await first.list([path])).toEqual([]);
+  expect(await first.list([path])).toEqual([{ name: path, mark, isGone: true }]);
   fill(path);
-  expect(await first.list([path])).toEqual([]);
+  expect(await first.list([path])).toEqual([{ name: path, mark, isGone: true }]);
   await first.guard(task);
 });

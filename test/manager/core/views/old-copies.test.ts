@@ -2,8 +2,8 @@
 import { expect, test } from 'vitest';
 import { beginMove, finishMove } from '../../../../manager/core/commands/volumes/moves.ts';
 import { useOriginal } from '../../../../manager/core/commands/volumes/originals.ts';
-import { recordPaths } from '../../../../manager/core/storage/inventory.ts';
-import { noteMarkSent, pendingMarks } from '../../../../manager/core/storage/marks.ts';
+import { recordPaths, recordVolumes } from '../../../../manager/core/storage/inventory.ts';
+import { followFolderMarks, markOf, noteMarkSent, pendingMarks } from '../../../../manager/core/storage/marks.ts';
 import { unpinOnRequest } from '../../../../manager/core/storage/repinning.ts';
 import { fullSet } from '../../../../manager/dispatcher/assignments.ts';
 import { HELD_FOR_DATA, WAITS_FOR_LOST_DATA } from '../../../../shared/model/storage.ts';
@@ -130,4 +130,79 @@ test("while the data's node answers, the fix is to move the data, and not to go 
   world.change('n3', { availability: 'drain' }).live(2000).change('n1', { availability: 'pause' });
   world.hello('n3', { drivers: { docker: { detected: true, healthy: false } } });
   expect(world.why('demo_db').fix).toMatch(/^"berth node drain n3 --with-data"/);
+});
+
+/** A node reports what has become of the folder that it has a mark for. */
+function reportFolder(world, name, facts) {
+  const { id } = world.node(name);
+  world.run((tx) => followFolderMarks(tx, id, [{ name: PATH, mark: markOf(world.state, id, PATH), ...facts }]));
+}
+
+test.for([
+  [{ isGone: true }, `n2 has no original of ${PATH}`],
+  [{ isEmpty: true }, `the original of ${PATH} on n2 has no files`],
+])('an original that is reported as %o is neither used nor offered, until it is whole again', ([facts, refusal]) => {
+  const { world } = movedTwice();
+  reportFolder(world, 'n2', facts);
+  expect(() => world.do(useOriginal, PATH, { to: 'n2' })).toThrow(refusal);
+  const { summary } = world.down('n3').live(70_000).why('demo_db');
+  expect(summary).toContain(backTo('n1'));
+  expect(summary).not.toContain(backTo('n2'));
+  reportFolder(world, 'n2', {});
+  expect(world.do(useOriginal, PATH, { to: 'n2' }).applied.state).toBe('moved');
+});
+
+test("an earlier folder's end doesn't free the original of a later move", () => {
+  const { world } = movedTwice();
+  reportFolder(world, 'n2', { isGone: true, mark: { role: 'original', atMs: 1 } });
+  expect(world.do(useOriginal, PATH, { to: 'n2' }).applied.state).toBe('moved');
+});
+
+test('an empty original is used if the copy in use is empty too', () => {
+  const { world, see } = movedTwice();
+  reportFolder(world, 'n2', { isEmpty: true });
+  see('n3', { ...FILES, state: 'empty' });
+  expect(world.do(useOriginal, PATH, { to: 'n2' }).applied.state).toBe('moved');
+});
+
+test('an original is not used if its node has just failed to report it', () => {
+  const { world } = movedTwice();
+  const goBackUnheard = (tx) => useOriginal(tx, PATH, { to: 'n2' }, 'ann', [world.node('n2')]);
+  expect(() => world.run(goBackUnheard)).toThrow('n2 is not answering');
+});
+
+test("a volume's original that was emptied is not used", () => {
+  const world = new World().inventory('n1', {});
+  const mark = { role: 'original', peer: 'n2', atMs: 1 };
+  const found = { name: 'data', driver: 'local', isLocal: true, isEmpty: true, mark };
+  world.run((tx) => recordVolumes(tx, world.node('n1').id, [found]));
+  expect(() => world.do(useOriginal, 'data', { to: 'n1' })).toThrow('the volume data on n1 has no files');
+});
+
+/** A new cluster, which knows of a move from n1 to n2 only by n1's mark. */
+function newCluster(holders) {
+  const world = new World();
+  for (const name of ['n1', 'n2']) world.inventory(name, {});
+  for (const name of holders) world.run((tx) => recordPaths(tx, world.node(name).id, new Map([[PATH, FILES]]), [PATH]));
+  reportFolder(world, 'n1', { mark: { role: 'original', peer: 'n2', atMs: 1 } });
+  return world;
+}
+
+test('a new cluster advises waiting for the node that the data went to, before the original', () => {
+  const world = newCluster(['n1']).down('n2');
+  const { fix } = world
+    .deploy({ db: service({ mounts: [bind(PATH)] }) })
+    .live(2000)
+    .why('demo_db');
+  expect(fix).toContain(`bring n2 back, since the data went there; or ${backTo('n1')}`);
+});
+
+test("a deploy doesn't warn of a choice between a folder and its original", () => {
+  const world = newCluster(['n1', 'n2']).deploy({ db: service({ mounts: [bind(PATH)] }) });
+  expect(world.applied.warnings).toEqual([]);
+  expect(world.live(2000).home()).toBe('n2');
+});
+
+test('no snapshot is offered while snapshots are off', () => {
+  expect(movedTwice().world.down('n3').live(70_000).why('demo_db').summary).not.toContain('snapshot');
 });

@@ -78,8 +78,10 @@ test.each([
   lose(world).live(70_000);
   expect(world.why('demo_db').fix).toMatch(/^"berth failover demo_db" goes to the standby's copy on n2/);
   expect(waysOut(world.ls('demo_db').reason)[0]).toBe('failover');
-  expect(waysOut(lose(running()).live(70_000).ls('demo_db').reason)[0]).toBe('snapshot restore');
-  const unsaved = running({ db: db({ snapshot: false }) });
+  const [saved, unsaved] = [running(), running({ db: db({ snapshot: false }) })];
+  for (const each of [saved, unsaved])
+    each.run(({ state }) => state.snapshots.tables.snapshotSettings.put({ repository: '/backups' }));
+  expect(waysOut(lose(saved).live(70_000).ls('demo_db').reason)[0]).toBe('snapshot restore');
   expect(lose(unsaved).live(70_000).ls('demo_db').reason).not.toMatch(/snapshot|failover/);
 });
 
