@@ -117,8 +117,10 @@ export interface SetAside {
   what: 'original' | 'copy';
   /** The volume was the destination of a move, and was given up later. It is kept like an original. */
   isSuperseded?: boolean;
-  /** It had no files when its node last reported. */
-  isEmpty?: boolean | undefined;
+  /** It is known to have had no files when it was set aside, as a volume that its service never wrote to. */
+  wasEmpty?: boolean;
+  /** It had no files when its node last reported, and may have had some when it was set aside. */
+  isEmptied?: boolean;
   /** The name of another node with this volume, if a restore left it unclear which is newer. The user has to choose. */
   rival?: string;
   /** The id of the move that made the copy. The copy also has it as a label. */

@@ -8,6 +8,7 @@ import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { type MarkRecord, type SetAside, setAsideKey } from '../state/volumes.ts';
 import { updateInventory } from './inventory.ts';
+import { dataNamed, isKnownEmpty } from './mounts.ts';
 import { pinsOf, repin, usersOf } from './repinning.ts';
 
 // A mark records a volume's role after a move: the live copy, the original, or a superseded copy. The manager and the
@@ -77,11 +78,18 @@ export function noteMarkSent({ state }: Transaction, { volume, nodeId, mark }: M
   if (markOf(state, nodeId, volume) === mark) state.volumes.tables.volumeMark.put({ volume, nodeId, mark });
 }
 
+/** Records a node's copy of a volume as an original, in place of its entry in the node's inventory. */
+export function recordOriginal(tx: Transaction, aside: Omit<SetAside, 'what'>): void {
+  const { volume, nodeId } = aside;
+  const wasEmpty = isKnownEmpty(tx.state, nodeId, dataNamed(volume));
+  tx.state.volumes.tables.setAside.put({ ...aside, what: 'original', ...(wasEmpty && { wasEmpty }) });
+  updateInventory(tx, nodeId, volume, undefined);
+}
+
 /** Takes a node's copy of a volume out of use, and stops the tasks that use it. It deletes nothing. */
 export function setVolumeAside(tx: Transaction, aside: Omit<SetAside, 'what'>): void {
   const { volume, nodeId } = aside;
-  tx.state.volumes.tables.setAside.put({ ...aside, what: 'original' });
-  updateInventory(tx, nodeId, volume, undefined);
+  recordOriginal(tx, aside);
   for (const task of usersOf(tx.state, volume, nodeId).filter(isWanted))
     retire(tx, task, `its node's copy of ${volume} may be out of date`);
 }
@@ -150,8 +158,9 @@ export function followMarks<Found extends Pick<FoundVolume, 'name' | 'mark' | 'i
       markMove(tx, volume, { oldNodeId: nodeId, oldRole: aside.isSuperseded ? 'superseded' : 'original' });
     }
     const original = setAside.get(key);
-    if (original?.what === 'original' && Boolean(original.isEmpty) !== Boolean(isEmpty))
-      setAside.put({ ...original, isEmpty });
+    const isEmptied = isEmpty === true && !original?.wasEmpty;
+    if (original?.what === 'original' && isEmptied !== (original.isEmptied ?? false))
+      setAside.put({ ...original, isEmptied });
     return true;
   });
 }

@@ -64,11 +64,11 @@ export function whyAside({ what, volume, rival }: SetAside): string {
   return `has ${what === 'copy' ? 'half a copy' : 'the old copy'} of ${volume} from a move`;
 }
 
-/** The originals and superseded copies that have files, from the one that was in use last. */
+/** The originals and superseded copies that still have their files, from the one that was in use last. */
 function originalsOf(state: State, volume: string, butNodeId?: string): SetAside[] {
   return [...state.volumes.tables.setAside.values()]
     .filter((aside) => aside.volume === volume && aside.what === 'original' && aside.nodeId !== butNodeId)
-    .filter(({ nodeId, isEmpty }) => state.nodes.get(nodeId) && !isEmpty)
+    .filter(({ nodeId, isEmptied }) => state.nodes.get(nodeId) && !isEmptied)
     .sort((a, b) => b.sinceMs - a.sinceMs);
 }
 

@@ -210,6 +210,11 @@ export function holdsData(state: State, node: Node, data: Data): boolean {
   );
 }
 
+export function isKnownEmpty(state: State, nodeId: string | undefined, data: Data): boolean {
+  const node = state.nodes.get(nodeId);
+  return node !== undefined && presenceOn(state, node, data) === 'there' && !holdsData(state, node, data);
+}
+
 const indexes = new WeakMap<State, { version: number; nodes: Map<string, Node[]> }>();
 
 /** The nodes that pass `test`, cached under `key` until a node or an inventory changes. */

@@ -143,7 +143,11 @@ const REMOVAL_CHECKS: ((removal: Removal) => string | false | undefined)[] = [
     const live = allLocations(state).filter((each) => each.name === name && isLive(each));
     const isReachable = live.some((each) => each.nodeState === 'connected' && each.state !== 'missing');
     if (!live[0] || isReachable) return false;
-    return `this may be the last copy of ${name}, since that on ${live[0].node} is out of reach; ${wayBackTo(state, name)}`;
+    const back = wayBackTo(state, name);
+    return (
+      back !== undefined &&
+      `this may be the last copy of ${name}, since that on ${live[0].node} is out of reach; ${back}`
+    );
   },
   function isAwaited({ location: { name, node, pinned, state }, forget }) {
     if (forget || state !== 'original' || pinned.length === 0) return false;

@@ -16,7 +16,7 @@ import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import { type StagedMove, setAsideKey, type VolumeMove } from '../../state/volumes.ts';
 import { hasVolume, noteFilledPath, updateInventory, volumesIn } from '../../storage/inventory.ts';
-import { markMove } from '../../storage/marks.ts';
+import { markMove, recordOriginal } from '../../storage/marks.ts';
 import { whatHappensTo } from '../../storage/messages.ts';
 import { dataNamed, describe } from '../../storage/mounts.ts';
 import { fullVolumeName, repin, usersOf } from '../../storage/repinning.ts';
@@ -113,8 +113,7 @@ export function endMove({ state, nowMs }: Transaction, view: MoveView): MoveView
 export function supersede(tx: Transaction, nodeId: string, volume: string, liveNodeId?: string): void {
   markMove(tx, volume, { liveNodeId, oldNodeId: nodeId, oldRole: 'superseded' });
   if (!tx.state.nodes.get(nodeId)) return;
-  tx.state.volumes.tables.setAside.put({ volume, nodeId, what: 'original', isSuperseded: true, sinceMs: tx.nowMs });
-  updateInventory(tx, nodeId, volume, undefined);
+  recordOriginal(tx, { volume, nodeId, isSuperseded: true, sinceMs: tx.nowMs });
 }
 
 /** Counts the tasks on a lost source as ended, so that nothing waits for them. Its agent removes them if it comes back. */
@@ -166,16 +165,13 @@ export function finishMove(
   for (const volume of move.volumes) {
     const stack = source && volumesIn(source).find(({ name }) => name === volume)?.stack;
     setAside.delete(setAsideKey({ nodeId: toNodeId, volume }));
-    if (isLeft) {
-      setAside.put({
+    if (isLeft)
+      recordOriginal(tx, {
         volume,
         nodeId: fromNodeId,
-        what: 'original',
         ...(role === 'superseded' && { isSuperseded: true }),
         sinceMs: tx.nowMs,
       });
-      updateInventory(tx, fromNodeId, volume, undefined);
-    }
     updateInventory(tx, toNodeId, volume, { name: volume, driver: 'local', isLocal: true, stack });
     markMove(tx, volume, {
       liveNodeId: toNodeId,

@@ -14,7 +14,7 @@ import { updateInventory } from '../../storage/inventory.ts';
 import { allLocations, chooseLocation, isLive } from '../../storage/locations.ts';
 import { awaitMark, markMove } from '../../storage/marks.ts';
 import { commandToUse, latestOriginal } from '../../storage/messages.ts';
-import { dataNamed, dataNameOf, describe, holdsData, presenceOn } from '../../storage/mounts.ts';
+import { dataNamed, dataNameOf, describe, isKnownEmpty } from '../../storage/mounts.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
 import { endMove, supersede } from './moves.ts';
 
@@ -38,13 +38,12 @@ function volumesMovedWith(state: State, volume: string, fromNodeId: string, toNo
   return [...volumes].sort();
 }
 
-/** Refuses an original that has no files, unless the copy in use is known to have none either. */
-function checkHasFiles(state: State, volume: string, to: Node, from: Node | undefined): void {
-  const { isEmpty, rival } = state.volumes.setAsideByNode.of(to.id).get(volume) ?? {};
+/** Refuses an original that has been emptied, unless the copy in use has no files either. */
+function checkHasFiles(state: State, volume: string, to: Node, fromNodeId: string | undefined): void {
+  const { isEmptied, rival } = state.volumes.setAsideByNode.of(to.id).get(volume) ?? {};
   const data = dataNamed(volume);
   // After a restore, the user chooses between copies that were never given up.
-  if (!isEmpty || rival !== undefined) return;
-  if (from && presenceOn(state, from, data) === 'there' && !holdsData(state, from, data)) return;
+  if (!isEmptied || rival !== undefined || isKnownEmpty(state, fromNodeId, data)) return;
   throw new Refusal(
     'conflict',
     `the original of ${describe(data)} on ${to.name} has no files, so its service would start empty; if it had none when it was moved, put any file in it and try again`,
@@ -94,7 +93,7 @@ export function useOriginal(
   const moving = volumes.find((name) => tables.volumeMove.get(name));
   if (moving)
     throw new Refusal('conflict', `${moving} is being moved; "berth volume move ${moving} --cancel" stops that`);
-  for (const name of volumes) checkHasFiles(state, name, to, state.nodes.get(from?.nodeId));
+  for (const name of volumes) checkHasFiles(state, name, to, from?.nodeId);
 
   const latest = rival === undefined ? latestOriginal(state, volume) : undefined;
   const services = new Set<string>();

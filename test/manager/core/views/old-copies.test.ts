@@ -165,6 +165,15 @@ test('an empty original is used if the copy in use is empty too', () => {
   expect(world.do(useOriginal, PATH, { to: 'n2' }).applied.state).toBe('moved');
 });
 
+test('an original that was empty when it was moved is used, whatever the copy in use has', () => {
+  const { world, see } = movedTwice();
+  see('n3', { ...FILES, state: 'empty' });
+  world.do(useOriginal, PATH, { to: 'n2' });
+  see('n2', FILES);
+  reportFolder(world, 'n3', { isEmpty: true });
+  expect(world.do(useOriginal, PATH, { to: 'n3' }).applied.state).toBe('moved');
+});
+
 test('an original is not used if its node has just failed to report it', () => {
   const { world } = movedTwice();
   const goBackUnheard = (tx) => useOriginal(tx, PATH, { to: 'n2' }, 'ann', [world.node('n2')]);
