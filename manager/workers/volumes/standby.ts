@@ -7,7 +7,7 @@ import { KEEP_COPY, OPEN_STAGING, STAGE } from '../../../shared/protocol/staging
 import { CHECK_LEASE, KEEP_IMAGES } from '../../../shared/protocol/standby.ts';
 import { messageOf, Refusal, Unconfirmed } from '../../../shared/util/errors.ts';
 import { pause } from '../../../shared/util/wait.ts';
-import { beginMove, type Move, movesUnderWay, moveView } from '../../core/commands/volumes/moves.ts';
+import { beginMove, type Move, movesUnderWay, moveView, undoMove } from '../../core/commands/volumes/moves.ts';
 import { putStandby, relocateStandby } from '../../core/commands/volumes/standbys.ts';
 import { imageTaskOf } from '../../core/images/supply.ts';
 import {
@@ -23,7 +23,7 @@ import { holdsRoom, isAnswering, isStopped, isWanted } from '../../core/state/qu
 import type { Task } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import type { Transaction } from '../../core/state/transaction.ts';
-import { NOT_FAILED_OVER, type Standby } from '../../core/state/volumes.ts';
+import { NOT_FAILED_OVER, type Standby, stopsTasks } from '../../core/state/volumes.ts';
 import { sourcesOf } from '../../core/storage/data-sets.ts';
 import { runWorker, type WorkerContext } from '../run.ts';
 import type { Leases } from './leases.ts';
@@ -57,6 +57,17 @@ function current(state: State, { service, leaseId, nodeId }: Standby): Standby |
 
 function moveOf(state: State, { services }: Standby): Move | undefined {
   return movesUnderWay(state).find((move) => move.services.some((name) => services.includes(name)));
+}
+
+/** A move or a snapshot that still has to read the live node would wait for it without limit, so a failover undoes it. */
+function givesWay({ staged }: Move): boolean {
+  return !staged || ((staged.kind === 'move' || staged.kind === 'snapshot') && staged.step !== 'placing');
+}
+
+/** Commit this before the failover begins. The nodes clean up after a move when its record goes, not when it is replaced. */
+function makeWay(tx: Transaction, standby: Standby, actor: string): void {
+  const move = current(tx.state, standby) && moveOf(tx.state, standby);
+  if (move && givesWay(move)) undoMove(tx, move.id, `${standby.service} fails over instead`, actor);
 }
 
 function tasksOf(state: State, { services }: Standby): Task[] {
@@ -120,6 +131,7 @@ export class StandbyWorker {
     });
     if (move.staged) await checkCopy(this.parts, move.staged, to, this.parts.stopping);
     if (!force) throw new Unconfirmed(risks);
+    if (moveOf(this.parts.state, standby)) await loop.submit((tx) => makeWay(tx, standby, actor));
     return loop.submit((tx) => this.beginFromCopy(tx, standby, move, actor));
   }
 
@@ -193,11 +205,14 @@ export class StandbyWorker {
       };
       this.rounds.set(standby.leaseId, round);
       const service = state.services.get(standby.service);
-      if (!service?.standby || moveOf(state, standby)) {
-        round.copying?.abort();
-      } else if (isAnswering(state, standby.liveNodeId)) {
+      const move = moveOf(state, standby);
+      if (!service?.standby || move) round.copying?.abort();
+      if (!service?.standby || (move && !givesWay(move))) continue;
+      if (isAnswering(state, standby.liveNodeId)) {
+        // A service that a move has stopped renews no lease. Its node gets as long to come back as if it did.
+        if (move && stopsTasks(move)) round.failoverAtMs = nowMs + LEASE_MS;
         const dueMs = Math.min(round.retryAtMs, round.lastBeganMs + (service.standby.everyMs ?? DEFAULT_EVERY_MS));
-        if (!round.copying && nowMs >= dueMs && !awaitsFirstStart(state, standby))
+        if (!move && !round.copying && nowMs >= dueMs && !awaitsFirstStart(state, standby))
           void this.copyNow(standby, round, signal);
       } else if (service.standby.failover === 'auto' && !isStopped(service) && service.replicas > 0) {
         const isDue =
@@ -220,6 +235,8 @@ export class StandbyWorker {
         if (objection) throw new Refusal('conflict', objection);
         return failoverToCopy(state, nowMs, standby.service);
       });
+      if (moveOf(this.parts.state, standby))
+        await loop.submit((tx) => isAnswering(tx.state, standby.liveNodeId) || makeWay(tx, standby, 'manager'));
       const automatic = { ...move, staged: move.staged && { ...move.staged, isAutomatic: true } };
       await loop.submit(
         (tx) => isAnswering(tx.state, standby.liveNodeId) || this.beginFromCopy(tx, standby, automatic, 'manager'),

@@ -41,3 +41,43 @@ test('a service runs on its standby within 30 s of losing its node', async () =>
   expect(violation).toBeUndefined();
   expect(reached).toContain('a service runs on its standby while its node stays lost');
 });
+
+test('a service fails over though its node is lost in the middle of a move', async () => {
+  const operations = [
+    { type: 'move', stack: 'a', index: 0, to: 0, afterMs: 0 },
+    { type: 'lose-host', stack: 'a', afterMs: 600 },
+  ];
+  const { violation, reached } = await run(afterFirstCopy(1, operations));
+  expect(violation).toBeUndefined();
+  expect([...reached]).toEqual(
+    expect.arrayContaining(['event: volume.move-undone', 'a service runs on its standby while its node stays lost']),
+  );
+});
+
+test('a failover can be forced though the node is lost in the middle of a move', async () => {
+  const operations = [
+    { type: 'move', stack: 'a', index: 0, to: 0, afterMs: 0 },
+    { type: 'power-cut', host: 'n1', forMs: 90_000, afterMs: 600 },
+    { type: 'failover', stack: 'a', isForced: true, afterMs: 20_000 },
+  ];
+  const project = { ...PROJECT, standby: { ...PROJECT.standby, failover: 'manual' } };
+  const { violation, reached } = await run(afterFirstCopy(1, operations, project));
+  expect(violation).toBeUndefined();
+  expect([...reached]).toEqual(expect.arrayContaining(['event: volume.move-undone', 'a failover is finished: forced']));
+});
+
+test('a third node removes the staging area of a move that a failover has undone', async () => {
+  const scenario = afterFirstCopy(1, [
+    { type: 'availability', host: 'n3', availability: 'active', afterMs: 0 },
+    { type: 'move', stack: 'a', index: 0, to: 1, afterMs: 500 },
+    { type: 'lose-host', stack: 'a', afterMs: 600 },
+  ]);
+  const hosts = [...scenario.hosts, { ...scenario.hosts[0], name: 'n3' }];
+  const operations = [
+    { type: 'availability', host: 'n3', availability: 'pause', afterMs: 1000 },
+    ...scenario.operations,
+  ];
+  const { violation, reached } = await run({ ...scenario, hosts, operations });
+  expect(violation).toBeUndefined();
+  expect(reached).toContain('event: volume.move-undone');
+});
