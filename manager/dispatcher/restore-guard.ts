@@ -7,7 +7,7 @@ import { pause } from '../../shared/util/wait.ts';
 import { hasUnknownContainer, isUnknownPosition, partedAtMs, taskIdIn } from '../core/commands/restore/history.ts';
 import { confirmRestore, holdFor } from '../core/commands/restore/hold.ts';
 import { followLaterMoves, holdersOf, type NodeSurvey, showsLaterMove } from '../core/commands/restore/later-moves.ts';
-import { awaitNewerWriters } from '../core/commands/restore/newer-writers.ts';
+import { awaitNewerWriters, doubtUnwritten } from '../core/commands/restore/newer-writers.ts';
 import { baseOf, holdsRoom, isWanted, someOf } from '../core/state/queries.ts';
 import { Random } from '../core/state/random.ts';
 import type { Task } from '../core/state/records.ts';
@@ -187,6 +187,7 @@ export class RestoreGuard {
       tx.emit({ type: moved.isFollowed ? 'volume.followed' : 'volume.undecided', message: describeMoved(moved) });
     for (const [nodeId, { newer }] of this.differences) awaitNewerWriters(tx, nodeId, newer);
     const unheard = [...state.nodes.keys()].filter((id) => !this.differences.has(id));
+    for (const nodeId of unheard) doubtUnwritten(tx, nodeId);
     state.clusters.put({
       ...state.cluster,
       epoch: Math.max(epoch, (restored.epochToPass ?? 0) + 1),

@@ -94,7 +94,7 @@ export class Rows {
   private readonly reported = new Map<string, number>();
   /** By service, the latest. */
   private readonly remounts = new Map<string, Remount>();
-  /** By service: the era in which a deploy last created it. */
+  /** By service: the era in which a deploy last created it, or a store that was put back did. */
   private readonly deployedInEra = new Map<string, number>();
   private readonly pendingChanges = new Set<{ stack: string; atMs: number }>();
   /** By node id. */

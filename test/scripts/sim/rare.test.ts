@@ -268,3 +268,15 @@ test('a restore follows a failover from a node that was removed meanwhile', asyn
   ];
   expect(await violationOf(24_214, ['n1', 'n2'], operations)).toBeUndefined();
 });
+
+test('a restore that is confirmed without a node starts no slot without what it has written there since', async () => {
+  const operations = [
+    { type: 'up', project: project('anonymous'), afterMs: 1500 },
+    { type: 'backup', afterMs: 2500 },
+    { type: 'lose-host', stack: 'a', afterMs: 40_000 },
+    { type: 'restore', forMs: 500, afterMs: 1000 },
+    { type: 'confirm', afterMs: 3000 },
+  ];
+  // The seed also decides whether the first write comes after the backup.
+  for (let seed = 1; seed <= 8; seed++) expect(await violationOf(seed, ['n1', 'n2'], operations)).toBeUndefined();
+});

@@ -1,16 +1,38 @@
 // Accounts for tasks that started after the backup was taken: the anonymous volumes that they wrote, and the containers
 // that they still run.
 
+import { isAtLeast, SINCE } from '../../../../shared/protocol/gates.ts';
 import type { TaskVolume } from '../../../../shared/protocol/volumes.ts';
+import { type Pin, pinKey } from '../../state/pins.ts';
 import { isWanted } from '../../state/queries.ts';
 import type { Task } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
 import { retire } from '../../state/tasks.ts';
 import type { Transaction } from '../../state/transaction.ts';
-import { isSoleReplica, stickyOf } from '../../storage/mounts.ts';
+import { isSoleReplica, isUnnamed, stickyOf } from '../../storage/mounts.ts';
 import { pinsHolding, pinTask } from '../../storage/pinning.ts';
 import { writtenKeys } from '../../storage/writers.ts';
 import { pinAnonymousVolume } from '../volumes/takeover.ts';
 import { taskIdIn } from './history.ts';
+
+/**
+ * Forgets that the anonymous volumes on a node that has not been heard were unwritten, since that was only so when the
+ * backup was taken. They then pin their slots, until the node's agent reports them unwritten again.
+ */
+export function doubtUnwritten({ state }: Transaction, nodeId: string): void {
+  for (const task of [...state.tasksByNode.of(nodeId).values()].filter(isWanted)) {
+    const { volumes = [], ...status } = task.status;
+    if (volumes.length === 0 || volumes.some(({ isWritten }) => isWritten)) continue;
+    const anonymous = volumes.map(({ target }) => target);
+    pinTask(state, state.tasks.put({ ...task, status: { ...status, anonymous } }));
+  }
+}
+
+/** Whether `doubtUnwritten` made the pin. Otherwise only an agent that can't name its volumes has such pins. */
+function isFromDoubt(state: State, pin: Pin): boolean {
+  const node = state.nodes.get(pin.nodeId);
+  return isUnnamed(pin) && node !== undefined && isAtLeast(node.agentVersion, SINCE.storageFacts);
+}
 
 /**
  * Pins slots to the anonymous volumes that they first wrote to after the backup. Of several, the newest has the data.
@@ -31,11 +53,13 @@ export function pinNewerVolumes(
     const isSticky = stickyOf(service.spec.placement, target) ?? isSoleReplica(service);
     // A global service's slot is its node's id, and needs no pin.
     const isReplica = slot !== nodeId && (slot === '1' || state.slotTasks(serviceName, slot).length > 0);
-    const isPinned = [...state.pins.byService.of(serviceName).values()].some(
+    const pins = [...state.pins.byService.of(serviceName).values()].filter(
       (pin) => pin.slot === slot && pin.target === target,
     );
-    if (isSticky && isReplica && !isPinned && !state.pins.unpinnedAt(nodeId, { kind: 'volume', name }))
-      pinAnonymousVolume(state, node, { service: serviceName, slot, name, target, lineage });
+    const isPinned = pins.some((pin) => !isFromDoubt(state, pin));
+    if (!isSticky || !isReplica || isPinned || state.pins.unpinnedAt(nodeId, { kind: 'volume', name })) continue;
+    for (const pin of pins) state.pins.tables.pin.delete(pinKey(pin));
+    pinAnonymousVolume(state, node, { service: serviceName, slot, name, target, lineage });
   }
 }
 
