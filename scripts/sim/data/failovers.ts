@@ -94,8 +94,14 @@ export class Failovers {
     if (firstMs < (failover.staged?.asOfMs ?? 0))
       journal.violate('torn-copy', `${start} rows of ${from.name} from before the copy began`);
     // Nobody can tell a dead node from one that is cut off, and writes until its lease ends.
-    if (isAutomatic(failover) && lastMs - firstMs > maxLagOf(failover.config) + LEASE_MS + SLACK_MS)
-      journal.violate('max-lag', `${start} ${lastMs - firstMs} ms of the writes to ${from.name}`);
+    // If its container was started within that last lease, the time for which it was down lost nothing.
+    const lagMs = Math.max(...times.filter((atMs) => atMs <= lastMs - LEASE_MS)) - firstMs;
+    const hasRestarted = [...this.startedAtMs].some(
+      ([each, atMs]) => each.task.service === task.service && atMs > lastMs - LEASE_MS && atMs <= lastMs,
+    );
+    const lostMs = hasRestarted ? lagMs + LEASE_MS : lastMs - firstMs;
+    if (isAutomatic(failover) && lostMs > maxLagOf(failover.config) + LEASE_MS + SLACK_MS)
+      journal.violate('max-lag', `${start} ${lostMs} ms of the writes to ${from.name}`);
     for (const row of lost) this.leftBehind.add(row);
     if (lost.length > 0) journal.reach('a failover leaves rows behind');
     return true;

@@ -280,3 +280,13 @@ test('a restore that is confirmed without a node starts no slot without what it 
   // The seed also decides whether the first write comes after the backup.
   for (let seed = 1; seed <= 8; seed++) expect(await violationOf(seed, ['n1', 'n2'], operations)).toBeUndefined();
 });
+
+test('max_lag leaves out the time for which a database was down before its last lease', async () => {
+  const standby = { everyMs: 4000, failover: 'auto', maxLagMs: 12_000 };
+  const operations = [
+    { type: 'up', project: project('two-volumes', { standby }), isForced: true, afterMs: 1500 },
+    { type: 'engine', host: 'n1', is: 'stopped', forMs: 17_759, afterMs: 15_521 },
+    { type: 'partition', host: 'n1', way: 'toAgent', forMs: 46_035, afterMs: 9913 },
+  ];
+  expect(await violationOf(29_048, ['n1', 'n2'], operations)).toBeUndefined();
+});
