@@ -1,5 +1,5 @@
 import { shortVolumeName } from '../../../../shared/model/storage.ts';
-import { SINCE } from '../../../../shared/protocol/gates.ts';
+import { isAtLeast, SINCE } from '../../../../shared/protocol/gates.ts';
 import { mayStage } from '../../state/queries.ts';
 import type { State } from '../../state/state.ts';
 import { failoverHint, listInWords, namesOf, restoreHint, unpinCommand, wayBackTo } from '../../storage/messages.ts';
@@ -60,8 +60,12 @@ function waysWithoutCopy(state: State, { strength, mounted, nodes }: MountAffini
   const unpin = unpinCommand(mounted, only);
   if (kind === 'path' && strength !== 'pin')
     return `mount or copy it on ${to === 'NODE' ? 'a node that it can run on' : to}; ${unpin} lets it start without those files`;
-  if (isUnnamed(mounted))
-    return `with agent ${SINCE.storageFacts} on ${there}, "berth volume move" takes it elsewhere; ${unpin} lets it start empty`;
+  if (isUnnamed(mounted)) {
+    // A current agent names the volume with its next report.
+    const canName = isAtLeast(state.nodesByName.get(only)?.agentVersion ?? '', SINCE.storageFacts);
+    const when = canName ? `once ${there} is back` : `with agent ${SINCE.storageFacts} on ${there}`;
+    return `${when}, "berth volume move" takes it elsewhere; ${unpin} lets it start empty`;
+  }
   const isPinned = [...nodes.keys()].some((id) => state.pins.anyAt(id, mounted));
   const others = nodesWith(state, mounted).filter(
     (node) =>

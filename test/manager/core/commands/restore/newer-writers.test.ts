@@ -23,6 +23,7 @@ test('a slot waits for a node that may have written since the backup, until the 
   expect(world.spread().n2).toBeUndefined();
   const [[name]] = pins();
   expect(JSON.stringify(world.why('demo_db'))).toContain(`berth volume unpin ${name} --node n1`);
+  expect(world.why('demo_db').summary).toContain('once n1 is back');
   world.do(unpinOnRequest, { name, node: 'n1' }).live(60_000);
   expect(world.spread().n2).toBe(1);
 });
