@@ -11,7 +11,7 @@ import { isAnswering, isPerNode, someOf } from '../state/queries.ts';
 import type { Node, Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
-import { listInWords, namesOf } from '../storage/messages.ts';
+import { destinationOf, listInWords, namesOf } from '../storage/messages.ts';
 import {
   anonymousPinsOf,
   composeHomeOf,
@@ -289,8 +289,32 @@ function unseenAnonymous(state: State, { before, after }: ServiceChange, ofImage
   const mayHaveMore = !ofImage && spec.placement.sticky !== false && state.pins.byService.of(after.name).size === 0;
   return [
     ...unseen.map((target) => `its anonymous volume at ${target}`),
-    ...(mayHaveMore ? ["any VOLUME of its image, which the manager can't read,"] : []),
+    ...(mayHaveMore ? ["its image's volumes (the manager can't read the image to see if it has any)"] : []),
   ];
+}
+
+/** The new volumes and folders of a service that no node is known to have, and that would be created empty. */
+function unseenData(state: State, change: ServiceChange): Mounted[] {
+  return dataOf(state, change.after.spec).filter((mounted) => {
+    const isCreated =
+      mounted.kind !== 'host-volume' && !mounted.isExternal && !mounted.isNetworked && !mounted.name.includes('{{');
+    const isFound = state.pins.byData.of(dataKey(mounted)).size > 0 || hasFilesAnywhere(state, mounted);
+    return isNewMount(change, mounted) && isCreated && !isFound && !(mounted.kind === 'volume' && mounted.isLifted);
+  });
+}
+
+/** Case: a new volume would be created empty, while the original of a move shows that it went to a host that has not joined. */
+function dataOnUnjoinedHost(state: State, change: ServiceChange): string[] {
+  const asides = [...state.volumes.tables.setAside.values()];
+  if (asides.length === 0 || isPerNode(change.after)) return [];
+  return unseenData(state, change).flatMap((mounted) => {
+    const hosts = asides
+      .filter(({ volume }) => volume === mounted.name)
+      .flatMap((aside) => destinationOf(state, aside) ?? [])
+      .filter((name) => !state.nodesByName.has(name));
+    if (hosts.length === 0) return [];
+    return `${change.after.name} would start with ${describe(mounted)} empty, though that was moved to ${listInWords(hosts)}, which is not in the cluster; join that host first`;
+  });
 }
 
 /** Case: a new volume or folder would be created empty, while a node that could not be asked may have it. */
@@ -298,13 +322,10 @@ function dataOnUnheardNode(state: State, change: ServiceChange, { unheard = [], 
   const { after } = change;
   const nodes = unheard.filter((node) => node.availability !== 'drain' && isEligible(state, after.spec, node));
   if (nodes.length === 0 || isPerNode(after)) return [];
-  const unseen = dataOf(state, after.spec).filter((mounted) => {
-    const isCreated =
-      mounted.kind !== 'host-volume' && !mounted.isExternal && !mounted.isNetworked && !mounted.name.includes('{{');
-    const isFound = state.pins.byData.of(dataKey(mounted)).size > 0 || hasFilesAnywhere(state, mounted);
-    return isNewMount(change, mounted) && isCreated && !isFound && !(mounted.kind === 'volume' && mounted.isLifted);
-  });
-  const all = [...unseen.map(describe), ...unseenAnonymous(state, change, imageVolumes?.get(after.name))];
+  const all = [
+    ...unseenData(state, change).map(describe),
+    ...unseenAnonymous(state, change, imageVolumes?.get(after.name)),
+  ];
   if (all.length === 0) return [];
   return [
     `${after.name} would start with ${listInWords(all)} empty, and ${namesOf(nodes)} could not be asked whether the data is there; try again when ${nodes.length > 1 ? 'they answer' : 'it answers'}, or rule a node out with "berth node drain"`,
@@ -362,6 +383,7 @@ function risksSince(state: State, snapshot: Snapshot, consent: Consent): string[
     ...dataVariableChanged(change),
     ...replicasAdded(state, change),
     ...dataOnUnheardNode(state, change, consent),
+    ...dataOnUnjoinedHost(state, change),
     ...writerOnUnheardNode(state, change, unheard),
   ]);
   const asBefore = (service: Service): Service | undefined =>

@@ -148,7 +148,8 @@ function sourceOf(state: State, volume: string, request: MoveRequest, to: Node):
     const what = location.state === 'copy' ? 'an unfinished copy' : 'the original from an earlier move';
     refuse(`${location.node} has only ${what} of ${volume}${orBack}`);
   }
-  if (location.state === 'missing') refuse(`${location.node} no longer has ${volume}${orBack}`);
+  if (location.state === 'missing')
+    refuse(`${location.node} no longer has ${volume}${orBack || '; "berth why" says what its service can do'}`);
   if (!location.local) refuse(`${volume} is not on the disks of ${location.node}, so there is nothing to move`);
   const from = findNode(state, location.nodeId);
   if (!isAnswering(state, from.id)) refuse(`${from.name} is not answering${orBack}`);

@@ -1,8 +1,8 @@
 import { isVolumeName, shortVolumeName } from '../../../shared/model/storage.ts';
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import { nodeNameOf } from '../state/find.ts';
-import type { Data } from '../state/pins.ts';
-import { isAnswering } from '../state/queries.ts';
+import { type Data, dataKey } from '../state/pins.ts';
+import { isAnswering, someOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { type SetAside, setAsideKey, type VolumeMove } from '../state/volumes.ts';
@@ -76,17 +76,20 @@ export function latestOriginal(state: State, volume: string, butNodeId?: string)
   return originalsOf(state, volume, butNodeId)[0];
 }
 
-/**
- * If no slot is pinned to the copy that replaced the latest original, as in a new cluster, only the original's mark says
- * where that copy is. Gives the advice to wait for that node, if it is away.
- */
-function waitForNewerCopy(state: State, { volume, nodeId }: SetAside): string | undefined {
-  const { tables, setAsideByNode } = state.volumes;
-  const peer = state.nodesByName.get(tables.volumeMark.get(setAsideKey({ nodeId, volume }))?.mark.peer ?? '');
-  if (!peer || isAnswering(state, peer.id) || setAsideByNode.of(peer.id).has(volume)) return undefined;
-  return state.pins.anyAt(peer.id, dataNamed(volume))
-    ? undefined
-    : `bring ${peer.name} back, since the data went there`;
+/** The name of the node that an original's data went to, by its mark. In a new cluster nothing else says that. */
+export function destinationOf(state: State, { volume, nodeId }: SetAside): string | undefined {
+  return state.volumes.tables.volumeMark.get(setAsideKey({ nodeId, volume }))?.mark.peer;
+}
+
+/** The advice to wait for the node that an original's data went to, if that is out of reach and has no pin on it. */
+function waitForNewerCopy(state: State, aside: SetAside): string | undefined {
+  const name = destinationOf(state, aside);
+  const pins = state.pins.byData.of(dataKey(dataNamed(aside.volume))).values();
+  if (name === undefined || someOf(pins, ({ nodeName }) => nodeName === name)) return undefined;
+  const peer = state.nodesByName.get(name);
+  if (!peer) return `join ${name} to the cluster, since the data went there`;
+  const isAwaited = !isAnswering(state, peer.id) && !state.volumes.setAsideByNode.of(peer.id).has(aside.volume);
+  return isAwaited ? `bring ${name} back, since the data went there` : undefined;
 }
 
 /** How to use an original that is set aside. If another node has a later one, that is the advice. */

@@ -23,6 +23,7 @@ import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
 import { dataLeftBy } from '../storage/losses.ts';
+import { awaitedMarks } from '../storage/marks.ts';
 import { providersOf } from '../storage/sharing.ts';
 import { lostWriter } from '../storage/writers.ts';
 import { projectWarnings } from './projects.ts';
@@ -36,6 +37,8 @@ import { desiredSlots, type FilledSlot, matchesNoNode } from './slots.ts';
 const SETTLE_MS = 1500;
 /** Nodes that were started a moment before the deploy get this long to turn up. */
 const UNPLACED_PATIENCE_MS = 3000;
+/** Long enough for a node to store the marks of a service's volumes. */
+const MARK_PATIENCE_MS = 10_000;
 /** With the agent's back-off this is about ten seconds, in which a database that the service needs can come up. */
 const CRASHES_TO_FAIL = 6;
 
@@ -275,13 +278,18 @@ class Assessment {
     if (status.reason?.startsWith(HELD_FOR_DATA)) return 'failed';
     if (status.state === 'failed' || isStuck(task) || (status.crashes ?? 0) >= CRASHES_TO_FAIL) return 'failed';
     if (unplacedAtMs !== undefined) {
-      return this.roomIsComing || remainingMs(unplacedAtMs, UNPLACED_PATIENCE_MS, this.nowMs) > 0
+      return this.roomIsComing || this.isMarkComing() || remainingMs(unplacedAtMs, UNPLACED_PATIENCE_MS, this.nowMs) > 0
         ? 'working'
         : 'failed';
     }
     if (isHeldBack(task)) return lostWriter(this.state, task) ? 'failed' : 'queued';
     const isSteady = isServing(this.state, task) && !status.crashes && remainingMs(upAtMs, SETTLE_MS, this.nowMs) === 0;
     return isSteady && task.run === undefined ? 'converged' : 'working';
+  }
+
+  /** After `--use-original`, a task that has long waited for a lost node is placed once the original's node has its mark. */
+  private isMarkComing(): boolean {
+    return awaitedMarks(this.state).some(({ mark }) => remainingMs(mark.atMs, MARK_PATIENCE_MS, this.nowMs) > 0);
   }
 
   /** Sums up findings, with the message of the task that best explains the verdict. */

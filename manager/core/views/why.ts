@@ -108,10 +108,12 @@ function wayBackFor(state: State, { name }: Service, tasks: Task[]): string | nu
   const pins = tasks
     .filter(({ status }) => status.reason?.includes(WAITS_FOR_LOST_DATA))
     .flatMap((task) => pinsHolding(state, task.spec, baseOf(task)));
+  if (pins.length === 0) return null;
   const [copy] = pins.flatMap((pin) => wayBackTo(state, pinnedDataName(state, pin), pin.nodeId) ?? []);
-  const snapshot = pins.length > 0 && restoreHint(state, name);
-  const ways = [copy, snapshot].filter(Boolean);
-  return ways.length > 0 ? ['put the data back', ...ways].join('; or ') : null;
+  const ways = [copy, restoreHint(state, name)].filter(Boolean);
+  return ways.length > 0
+    ? ['put the data back', ...ways].join('; or ')
+    : 'put the data back; Berth knows of no other copy';
 }
 
 function standbyNotes(state: State, service: Service, nowMs: number): string[] {

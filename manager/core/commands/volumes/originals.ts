@@ -46,7 +46,7 @@ function checkHasFiles(state: State, volume: string, to: Node, fromNodeId: strin
   if (!isEmptied || rival !== undefined || isKnownEmpty(state, fromNodeId, data)) return;
   throw new Refusal(
     'conflict',
-    `the original of ${describe(data)} on ${to.name} has no files, so its service would start empty; if it had none when it was moved, put any file in it and try again`,
+    `the original of ${describe(data)} on ${to.name} has no files, so its service would start empty; put its files back, or, only if it never had any, create an empty file in it`,
   );
 }
 

@@ -35,7 +35,8 @@ export function fixesFor(state: State, affinity: MountAffinity, to = 'NODE'): st
   const isPinned = strength === 'pin';
   const areOldCopies = holders.every((node) => node && isSetAside(state, node, mounted));
   const back = (isAway || areOldCopies) && wayBackTo(state, dataNameOf(holders[0], mounted));
-  const awaited = isAway && !areOldCopies ? holders.flatMap((node) => node?.name ?? []) : [];
+  const isAdvised = typeof back === 'string' && back.startsWith('bring ');
+  const awaited = isAway && !areOldCopies && !isAdvised ? holders.flatMap((node) => node?.name ?? []) : [];
   const ways = [
     failover,
     back && !failover && awaited.length > 0 && `bring ${listInWords(awaited, 'or')} back, which loses nothing`,

@@ -614,7 +614,7 @@ describe('a change that needs --force', () => {
     const anonymous = `demo_db would start with its anonymous volume at ${PG} empty, and n3 could not be asked`;
     expect(deploy(db([]), [`${PG}/`])).toThrow(anonymous);
     expect(deploy(db([{ type: 'volume', target: PG }]), [])).toThrow(anonymous);
-    expect(deploy(db([]), undefined)).toThrow("any VOLUME of its image, which the manager can't read");
+    expect(deploy(db([]), undefined)).toThrow("the manager can't read the image");
     const safe = [
       deploy(db([]), []),
       deploy(db([{ type: 'tmpfs', target: PG }]), [PG]),

@@ -7,7 +7,7 @@ import { followFolderMarks, markOf, noteMarkSent, pendingMarks } from '../../../
 import { unpinOnRequest } from '../../../../manager/core/storage/repinning.ts';
 import { fullSet } from '../../../../manager/dispatcher/assignments.ts';
 import { HELD_FOR_DATA, WAITS_FOR_LOST_DATA } from '../../../../shared/model/storage.ts';
-import { bind, service, World } from '../../world.ts';
+import { bind, service, volume, World } from '../../world.ts';
 
 const PATH = '/srv/pg';
 const FILES = { state: 'directory', storage: { backing: 'disk' } };
@@ -214,4 +214,29 @@ test("a deploy doesn't warn of a choice between a folder and its original", () =
 
 test('no snapshot is offered while snapshots are off', () => {
   expect(movedTwice().world.down('n3').live(70_000).why('demo_db').summary).not.toContain('snapshot');
+});
+
+test('going back from a node that has long been down is not a failure while the mark is on its way', () => {
+  const world = movedTwice().world.down('n3').live(70_000).do(useOriginal, PATH, { to: 'n2' });
+  expect(world.progress().services).toMatchObject([{ verdict: 'working' }]);
+  expect(world.live(11_000).progress().services).toMatchObject([{ verdict: 'converged' }]);
+});
+
+test('a new cluster advises joining the host that a folder went to', () => {
+  const world = newCluster(['n1']);
+  reportFolder(world, 'n1', { mark: { role: 'original', peer: 'nas', atMs: 2 } });
+  world.deploy({ db: service({ mounts: [bind(PATH)] }) }).live(2000);
+  expect(world.why('demo_db').fix).toContain(`join nas to the cluster, since the data went there; or ${backTo('n1')}`);
+});
+
+test.for(['original', 'superseded'])('a volume that went to a host that has not joined is asked about: %s', (role) => {
+  const world = new World();
+  const report = (name, mark) =>
+    world.run((tx) => recordVolumes(tx, world.node(name).id, [{ name: 'data', driver: 'local', isLocal: true, mark }]));
+  const deploy = () => world.deploy({ db: service({ mounts: [volume('data')] }) });
+  report('n1', { role, peer: 'nas', atMs: 1 });
+  expect(deploy).toThrow('the volume data empty, though that was moved to nas, which is not in the cluster');
+  world.join({ name: 'nas' });
+  report('nas', { role: 'live', peer: 'n1', atMs: 1 });
+  expect(deploy().live(2000).home()).toBe('nas');
 });

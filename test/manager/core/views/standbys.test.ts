@@ -96,7 +96,8 @@ test.for([
   if (hasSnapshots) world.run(({ state }) => state.snapshots.tables.snapshotSettings.put({ repository: '/backups' }));
   const reason = `${HELD_FOR_DATA}: on n1, the volume data is gone; ${WAITS_FOR_LOST_DATA}`;
   const { fix } = world.report(world.up()[0].id, { state: 'running', up: false, reason }).why('demo_db');
-  expect(fix && waysOut(fix)).toEqual(ways);
+  if (ways) expect(waysOut(fix)).toEqual(ways);
+  else expect(fix).toBe('put the data back; Berth knows of no other copy');
 });
 
 test("a drain's plan switches a service to its standby, and points others to --with-data", () => {
