@@ -11,7 +11,7 @@ import { isAnswering, isPerNode, someOf } from '../state/queries.ts';
 import type { Node, Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
-import { destinationOf, listInWords, namesOf } from '../storage/messages.ts';
+import { destinationOf, latestOriginal, listInWords, namesOf, useOriginalHint } from '../storage/messages.ts';
 import {
   anonymousPinsOf,
   composeHomeOf,
@@ -313,7 +313,9 @@ function dataOnUnjoinedHost(state: State, change: ServiceChange): string[] {
       .flatMap((aside) => destinationOf(state, aside) ?? [])
       .filter((name) => !state.nodesByName.has(name));
     if (hosts.length === 0) return [];
-    return `${change.after.name} would start with ${describe(mounted)} empty, though that was moved to ${listInWords(hosts)}, which is not in the cluster; join that host first`;
+    const original = latestOriginal(state, mounted.name);
+    const orBack = original ? `; or ${useOriginalHint(state, original)}` : '';
+    return `${change.after.name} would start with ${describe(mounted)} empty, though that was moved to ${listInWords(hosts)}, which is not in the cluster; join that host first${orBack}`;
   });
 }
 

@@ -77,7 +77,10 @@ export function latestOriginal(state: State, volume: string, butNodeId?: string)
 }
 
 /** The name of the node that an original's data went to, by its mark. In a new cluster nothing else says that. */
-export function destinationOf(state: State, { volume, nodeId }: SetAside): string | undefined {
+export function destinationOf(
+  state: State,
+  { volume, nodeId }: Pick<SetAside, 'volume' | 'nodeId'>,
+): string | undefined {
   return state.volumes.tables.volumeMark.get(setAsideKey({ nodeId, volume }))?.mark.peer;
 }
 

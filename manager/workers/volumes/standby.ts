@@ -67,7 +67,8 @@ function givesWay({ staged }: Move): boolean {
 /** Commit this before the failover begins. The nodes clean up after a move when its record goes, not when it is replaced. */
 function makeWay(tx: Transaction, standby: Standby, actor: string): void {
   const move = current(tx.state, standby) && moveOf(tx.state, standby);
-  if (move && givesWay(move)) undoMove(tx, move.id, `${standby.service} fails over instead`, actor);
+  if (move && givesWay(move))
+    undoMove(tx, move.id, `its node is lost, so ${standby.service} fails over to its standby's copy instead`, actor);
 }
 
 function tasksOf(state: State, { services }: Standby): Task[] {

@@ -13,7 +13,7 @@ import { setAsideKey } from '../../state/volumes.ts';
 import { updateInventory } from '../../storage/inventory.ts';
 import { allLocations, chooseLocation, isLive } from '../../storage/locations.ts';
 import { awaitMark, markMove } from '../../storage/marks.ts';
-import { commandToUse, latestOriginal } from '../../storage/messages.ts';
+import { commandToUse, destinationOf, latestOriginal } from '../../storage/messages.ts';
 import { dataNamed, dataNameOf, describe, isKnownEmpty } from '../../storage/mounts.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
 import { endMove, supersede } from './moves.ts';
@@ -96,6 +96,7 @@ export function useOriginal(
   for (const name of volumes) checkHasFiles(state, name, to, from?.nodeId);
 
   const latest = rival === undefined ? latestOriginal(state, volume) : undefined;
+  const newerOn = from?.node ?? destinationOf(state, { volume, nodeId: to.id });
   const services = new Set<string>();
   for (const name of volumes) {
     tables.setAside.delete(setAsideKey({ nodeId: to.id, volume: name }));
@@ -121,7 +122,7 @@ export function useOriginal(
     rival === undefined
       ? `what was written on ${node} since the move is not in the original; it stays there, unused`
       : `the copy on ${node} stays there, unused`;
-  const warnings = from ? [left(from.node)] : [];
+  const warnings = newerOn === undefined ? [] : [left(newerOn)];
   if (latest && latest.nodeId !== to.id) {
     const node = nodeNameOf(state, latest.nodeId);
     const useIt = commandToUse(state, latest);

@@ -236,7 +236,13 @@ test.for(['original', 'superseded'])('a volume that went to a host that has not 
   const deploy = () => world.deploy({ db: service({ mounts: [volume('data')] }) });
   report('n1', { role, peer: 'nas', atMs: 1 });
   expect(deploy).toThrow('the volume data empty, though that was moved to nas, which is not in the cluster');
+  expect(deploy).toThrow('"berth volume move data n1 --use-original"');
   world.join({ name: 'nas' });
   report('nas', { role: 'live', peer: 'n1', atMs: 1 });
   expect(deploy().live(2000).home()).toBe('nas');
+});
+
+test('going back in a new cluster warns of what was written on the node that the data went to', () => {
+  const { warnings } = newCluster(['n1']).do(useOriginal, PATH, { to: 'n1' }).applied;
+  expect(warnings).toEqual([expect.stringContaining('what was written on n2 since the move is not in the original')]);
 });
