@@ -144,10 +144,7 @@ const REMOVAL_CHECKS: ((removal: Removal) => string | false | undefined)[] = [
     const isReachable = live.some((each) => each.nodeState === 'connected' && each.state !== 'missing');
     if (!live[0] || isReachable) return false;
     const back = wayBackTo(state, name);
-    return (
-      back !== undefined &&
-      `this may be the last copy of ${name}, since that on ${live[0].node} is out of reach; ${back}`
-    );
+    return `this may be the last copy of ${name}, since that on ${live[0].node} is out of reach${back ? `; ${back}` : ''}`;
   },
   function isAwaited({ location: { name, node, pinned, state }, forget }) {
     if (forget || state !== 'original' || pinned.length === 0) return false;
