@@ -235,6 +235,10 @@ export function nodesWith(state: State, data: Data): Node[] {
   return nodesWhere(state, dataKey(data), (node) => presenceOn(state, node, data) === 'there');
 }
 
+export function hasFilesAnywhere(state: State, data: Data): boolean {
+  return nodesWith(state, data).some((node) => holdsData(state, node, data));
+}
+
 /** The nodes on which a path is on a real file system, whether or not that is mounted now. */
 function nodesBacking(state: State, data: Data): Node[] {
   return nodesWhere(
