@@ -4,10 +4,11 @@ import type { MoveView } from '../../shared/api/volumes.ts';
 import { shortVolumeName } from '../../shared/model/storage.ts';
 import { InputError } from '../../shared/util/errors.ts';
 import type { Context } from '../context.ts';
+import { type ForceFlag, forceOption, withConfirmation } from '../deploy/confirm.ts';
 import { followMove, movedLine, namesIn } from '../deploy/moves.ts';
 import { detachOption, durationMs, examples, nonEmpty } from '../flags.ts';
 
-interface Flags {
+interface Flags extends ForceFlag {
   from?: string;
   useOriginal?: boolean;
   cancel?: boolean;
@@ -21,10 +22,13 @@ function wentBackLine(move: MoveView): string {
 
 async function move(context: Context, name: string, to: string, flags: Flags): Promise<void> {
   const { api, output } = context;
-  const begun = await api.call('POST /v1/volumes/:name/move', {
-    params: { name },
-    body: { to, from: flags.from, useOriginal: flags.useOriginal },
-  });
+  const begun = await withConfirmation(context, flags, (force) =>
+    api.call('POST /v1/volumes/:name/move', {
+      params: { name },
+      query: { force },
+      body: { to, from: flags.from, useOriginal: flags.useOriginal },
+    }),
+  );
   const others = begun.volumes.map(shortVolumeName).filter((volume) => volume !== shortVolumeName(name));
   output.warn(begun.warnings);
   output.print([
@@ -54,6 +58,7 @@ export function addVolumeMove(group: Command, context: Context): void {
       '--use-original',
       'copy nothing: return to the original that an earlier move left on that node, without later writes',
     )
+    .addOption(forceOption())
     .option('--cancel', 'cancel a move in progress; its services start again where they were')
     .addOption(detachOption())
     .option(

@@ -38,7 +38,7 @@ const OWN_FILES: Record<Folder['holder'], [path: RegExp, disposition: Dispositio
     [inImages(IMAGE_DRAFT), 'remove'],
   ],
   agent: [
-    [/^((anonymous|moved)-volumes|moved-folders|placed-copies)\.json$/, 'stay'],
+    [/^((anonymous|moved)-volumes|moved-folders|(old|placed)-copies)\.json$/, 'stay'],
     [/^(identity|pinned-data)\.json\.kept$/, 'set-aside'],
     [
       /^(identity|pinned-data|assignments|tasks|cni(-skipped)?|csi|images|unfinished-copies|granted-leases)\.json$/,

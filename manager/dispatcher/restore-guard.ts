@@ -4,10 +4,22 @@ import { isAtLeast, SINCE } from '../../shared/protocol/gates.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { byName } from '../../shared/util/text.ts';
 import { pause } from '../../shared/util/wait.ts';
-import { hasUnknownContainer, isUnknownPosition, partedAtMs, taskIdIn } from '../core/commands/restore/history.ts';
+import {
+  type Difference,
+  hasUnknownContainer,
+  isUnknownPosition,
+  partedAtMs,
+  taskIdIn,
+} from '../core/commands/restore/history.ts';
 import { confirmRestore, holdFor } from '../core/commands/restore/hold.ts';
 import { followLaterMoves, holdersOf, type NodeSurvey, showsLaterMove } from '../core/commands/restore/later-moves.ts';
-import { awaitNewerWriters, doubtUnwritten } from '../core/commands/restore/newer-writers.ts';
+import { awaitNewerWriters } from '../core/commands/restore/newer-writers.ts';
+import {
+  awaitUnheardNodes,
+  doubtUnwritten,
+  stopAwaiting,
+  stopAwaitingFound,
+} from '../core/commands/restore/unheard-nodes.ts';
 import { baseOf, holdsRoom, isWanted, someOf } from '../core/state/queries.ts';
 import { Random } from '../core/state/random.ts';
 import type { Task } from '../core/state/records.ts';
@@ -23,8 +35,6 @@ import { isWorthSurveying, surveyVolumes } from './volume-survey.ts';
 const RECHECK_MS = 200;
 
 type NodeStatus = RestoreStatus['nodes'][number];
-/** How a node differs from the store: the containers that only the node has, and the tasks that only the store has. */
-type Difference = Pick<NodeStatus, 'newer' | 'gone'>;
 
 interface Parts {
   state: State;
@@ -133,9 +143,10 @@ export class RestoreGuard {
     const { state, loop } = this.parts;
     this.cleared.add(nodeId);
     if (!state.cluster.unheardNodeIds?.includes(nodeId)) return;
-    loop.post(() => {
-      const others = state.cluster.unheardNodeIds?.filter((id) => id !== nodeId);
-      state.clusters.put({ ...state.cluster, unheardNodeIds: others?.length ? others : undefined });
+    loop.post((tx) => {
+      const others = state.cluster.unheardNodeIds?.filter((id) => id !== nodeId) ?? [];
+      state.clusters.put({ ...state.cluster, unheardNodeIds: others.length > 0 ? others : undefined });
+      stopAwaiting(tx, nodeId, this.sessions.get(nodeId)?.hello.taskIds ?? [], others);
     });
   }
 
@@ -186,8 +197,10 @@ export class RestoreGuard {
     for (const moved of followLaterMoves(tx, this.surveys))
       tx.emit({ type: moved.isFollowed ? 'volume.followed' : 'volume.undecided', message: describeMoved(moved) });
     for (const [nodeId, { newer }] of this.differences) awaitNewerWriters(tx, nodeId, newer);
-    const unheard = [...state.nodes.keys()].filter((id) => !this.differences.has(id));
+    const unheard = this.unheard();
     for (const nodeId of unheard) doubtUnwritten(tx, nodeId);
+    stopAwaitingFound(tx);
+    if (actor) awaitUnheardNodes(tx, this.differences, unheard);
     state.clusters.put({
       ...state.cluster,
       epoch: Math.max(epoch, (restored.epochToPass ?? 0) + 1),
@@ -225,6 +238,10 @@ export class RestoreGuard {
     return isSame && this.dryRun((volumes) => volumes.length === 0);
   }
 
+  private unheard(): string[] {
+    return [...this.parts.state.nodes.keys()].filter((id) => !this.differences.has(id));
+  }
+
   private nodes(): RestoreStatus['nodes'] {
     return [...this.parts.state.nodes.values()].sort(byName).map(({ id, name }) => ({
       name,
@@ -237,7 +254,11 @@ export class RestoreGuard {
   private dryRun<Result>(view: (moved: MovedVolume[]) => Result): Result {
     const { state, clock } = this.parts;
     const tx = new Transaction(state, clock.nowMs(), new Random('plan'), true);
-    return state.dryRun(() => view(followLaterMoves(tx, this.surveys)));
+    return state.dryRun(() => {
+      const moved = followLaterMoves(tx, this.surveys);
+      awaitUnheardNodes(tx, this.differences, this.unheard());
+      return view(moved);
+    });
   }
 
   /** Records how a node differs, and returns a set that makes it neither start nor stop anything new. */

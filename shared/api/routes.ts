@@ -485,6 +485,7 @@ export const ROUTES = {
     summary: 'Begin to move a volume, or tell how that same move stands',
     access: 'admin',
     params: ByDataName,
+    query: ForceQuery,
     body: MoveRequest,
     answer: MoveView,
   },

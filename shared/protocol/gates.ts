@@ -58,6 +58,8 @@ export const SINCE = {
   compressedMessages: '0.13.0',
   /** Says in its inventory what moves made of its folders. */
   folderMarks: '0.14.0',
+  /** Says whether the files of a move's original have changed since the move. */
+  changedCopies: '0.15.0',
 } as const;
 
 /**

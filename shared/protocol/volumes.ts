@@ -211,6 +211,15 @@ export const FINISH_COPY = call('seal', Copy, Done);
 /** Deletes an unfinished copy. Agents of `SINCE.volumeMarks` or later refuse to delete a finished one. */
 export const DISCARD_COPY = call('discard', Copy, Done);
 export const MARK_VOLUME = { ...call('mark', Named.extend({ mark: MoveMark }), Done), since: SINCE.volumeMarks };
+/** Names the old copies whose files have changed since they were given the mark of time `atMs`. */
+export const FIND_CHANGED_COPIES = {
+  ...call(
+    'find-changed-copies',
+    z.object({ copies: z.array(z.object({ name: z.string().max(4096), atMs: z.number() })) }),
+    z.object({ changed: z.array(z.string()) }),
+  ),
+  since: SINCE.changedCopies,
+};
 
 export function transferPath(transfer: string): string {
   return `/v1/node/volume-transfers/${transfer}`;

@@ -56,6 +56,13 @@ async function wipeAgent(cluster: Cluster, node, host = node, name = node) {
   await cluster.join(host, { name });
 }
 
+async function wipeManager(cluster: Cluster) {
+  await cluster.manager.kill();
+  rmSync(cluster.manager.dataDir, { recursive: true });
+  cluster.manager.start();
+  cluster.joinToken = await eventually(() => cluster.berth('token', 'agent'));
+}
+
 test("a project with no volumes: moves from Compose, and keeps every row through all of its owner's mistakes", async () => {
   await withImages('postgres', 'nginx');
   const cluster = await startCluster({ managerArgs: ['--node-timeout', '6s'] });
@@ -155,16 +162,22 @@ test("a project with no volumes: moves from Compose, and keeps every row through
 
   // The manager loses everything, and a new cluster is made on the same machines.
   const [older] = await containersOf(DB);
-  await cluster.manager.kill();
-  rmSync(cluster.manager.dataDir, { recursive: true });
-  cluster.manager.start();
-  cluster.joinToken = await eventually(() => cluster.berth('token', 'agent'));
+  await wipeManager(cluster);
   await Promise.all([wipeAgent(cluster, 'n1b', 'n1', 'n1'), wipeAgent(cluster, 'n2'), wipeAgent(cluster, 'n3')]);
   await expectExit(shop.berth('deploy'), 1, /"docker stop shop_db\.1\.\w+"/);
   expect(await containersOf(DB)).toEqual([older]);
   await lab.docker('n1', 'stop', older.id);
   await hasAllRows(writer, 'n1');
   expect(await imageOfDb()).toBe(image);
+
+  // The same with no container left to say whose the volume is, and after unused images were pruned.
+  await lab.docker('n1', 'image', 'prune', '-af', '--filter', 'label=berth.anonymous-volume');
+  await cluster.berth('rm', 'shop');
+  await lab.docker('n1', 'container', 'prune', '-f');
+  await wipeManager(cluster);
+  await Promise.all(['n1', 'n2', 'n3'].map((node) => wipeAgent(cluster, node)));
+  await expectExit(shop.berth('deploy'), 0);
+  await hasAllRows(writer, 'n1');
 }, 400_000);
 
 test('a database in the project folder has one writer: beside Compose, under another name, and under start-first', async () => {

@@ -1,4 +1,4 @@
-import { statSync } from 'node:fs';
+import { readFileSync, statSync } from 'node:fs';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { Cluster } from '../support/cluster.ts';
 import { eventually, untilPasses } from '../support/eventually.ts';
@@ -168,4 +168,18 @@ test('when the node that it was moved to is away, the original is not removed, a
     'demo_logs n1 superseded',
     'demo_logs n2 present',
   ]);
+});
+
+test('an old copy that has lost some files is gone back to only when forced', async () => {
+  const digestOf = (name) =>
+    JSON.parse(readFileSync(`${cluster.agents.n1.dataDir}/agent/old-copies.json`, 'utf8'))[name].digest;
+  await eventually(() => digestOf('demo_data'));
+  await lab.output('n1', ['rm', `${folderOf('n1', 'demo_data')}/big`]);
+  const { code, stderr } = await volume('move', 'demo_logs', 'n1', '--use-original');
+  expect(stderr).toContain('files in the original of the volume demo_data on n1 were deleted, added or changed');
+  expect(code).toBe(2);
+  expect(await places()).toContain('demo_data n2 present');
+
+  await cluster.berth('volume', 'move', 'demo_logs', 'n1', '--use-original', '--force');
+  await runsOnlyOn('n1');
 });

@@ -121,6 +121,12 @@ test('anonymous volumes pass to the next task of a slot and the next run of a jo
   await cluster.berth('rm', 'demo');
   await cluster.berth('volume', 'rm', name.slice(0, 12));
   expect(await volumesOn('n1')).toHaveLength(9);
+
+  const isMarked = async (volume) => (await lab.docker('n1', 'images')).includes(`mark-${volume.slice(0, 12)}`);
+  const ofJob = all.find(({ anonymous }) => anonymous.service === 'demo_job').name;
+  expect(await isMarked(ofJob)).toBe(true);
+  await cluster.berth('volume', 'rm', ofJob);
+  expect(await isMarked(ofJob)).toBe(false);
 });
 
 test("a writer waits for Compose's container, and for pinned data that has vanished, after a reboot too", async () => {

@@ -4,12 +4,15 @@ import type { Mount } from '../../../shared/model/mount.ts';
 import { isAnonymous, normalTarget } from '../../../shared/model/storage.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
 import type { LeftVolume } from '../../../shared/protocol/volumes.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
+import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import type { ContainerView } from '../../docker/engine.ts';
 import { imageOf } from '../../docker/image.ts';
 import { identityOf } from '../../docker/labels.ts';
 import { nameOf } from '../../docker/views.ts';
 import { PersistentMap } from '../../util/persistent-map.ts';
 import type { HostContext } from '../context.ts';
+import { AnonymousMarks } from './anonymous-marks.ts';
 import { originOf, usersOfVolume, withoutRun } from './containers.ts';
 import { type Disk, NO_FILES } from './disk.ts';
 
@@ -46,6 +49,9 @@ export class AnonymousVolumes {
   private readonly context: HostContext;
   private readonly disk: Disk;
   private readonly saved: PersistentMap<AnonymousVolume>;
+  private readonly marks: AnonymousMarks;
+  private readonly mutex = new KeyedMutex();
+  private hasReadMarks = false;
   /** The ids of the tasks whose new container has no anonymous volume, and so needs no inspection before its start. */
   private readonly withoutVolumes = new Set<string>();
 
@@ -53,6 +59,7 @@ export class AnonymousVolumes {
     this.context = context;
     this.disk = disk;
     this.saved = saved;
+    this.marks = new AnonymousMarks(context);
   }
 
   static async open(context: HostContext, disk: Disk): Promise<AnonymousVolumes> {
@@ -70,7 +77,43 @@ export class AnonymousVolumes {
 
   async markWritten(volume: string): Promise<void> {
     const record = this.get(volume);
-    if (record && !record.isWritten) await this.saved.save(volume, { ...record, isWritten: true });
+    if (!record || record.isWritten) return;
+    await this.saved.save(volume, { ...record, isWritten: true });
+    await this.syncMarks();
+  }
+
+  /** Once the container is gone, only the records and the marks say whose its anonymous volumes are. */
+  async beforeRemove(container: ContainerView): Promise<void> {
+    await this.note(container);
+    for (const { name, folder } of container.anonymous ?? []) {
+      const record = this.get(name);
+      if (record && !record.isWritten && (await this.hasData(record, folder)))
+        await this.saved.save(name, { ...record, isWritten: true });
+    }
+    // `docker image prune --all` may have removed the marks.
+    if (container.anonymous?.length) await this.syncMarks();
+  }
+
+  /**
+   * Makes the records and the engine's marks agree, and drops the marks of volumes that are gone. Only a first replica's
+   * volume is marked, since no other is taken over by a new service.
+   */
+  syncMarks(): Promise<void> {
+    const warn = (error: unknown): void =>
+      this.context.log.warn({}, `can't update the marks of anonymous volumes: ${messageOf(error)}`);
+    return this.mutex.take(FILE, async () => {
+      const marks = await this.marks.all();
+      const written = [...this.saved.all.values()].filter(({ isWritten, slot }) => isWritten && slot === '1');
+      const volumes = marks.size + written.length > 0 ? await this.context.docker().listVolumes() : [];
+      const existing = new Set(volumes.map(({ Name }) => Name));
+      for (const [volume, mark] of marks) {
+        if (!existing.has(volume)) await this.marks.remove(volume).catch(warn);
+        else if (!this.get(volume)) await this.saved.save(volume, { ...mark, slot: '1', isWritten: true });
+      }
+      this.hasReadMarks = true;
+      for (const record of written)
+        if (existing.has(record.volume) && !marks.has(record.volume)) await this.marks.add(record).catch(warn);
+    });
   }
 
   /**
@@ -78,6 +121,7 @@ export class AnonymousVolumes {
    * all the containers.
    */
   async noteAll(): Promise<Docker.ContainerInfo[]> {
+    if (!this.hasReadMarks) await this.syncMarks();
     const containers = await this.context.docker().listContainers();
     for (const info of containers) await this.noteIfNew(info);
     return containers;
@@ -88,7 +132,10 @@ export class AnonymousVolumes {
     await this.noteAll();
     const gone = new Set(this.saved.all.keys());
     for (const { Name } of await this.context.docker().listVolumes()) gone.delete(Name);
-    if (gone.size > 0) await this.saved.saveAll(new Map([...gone].map((volume) => [volume, undefined])));
+    if (gone.size > 0) {
+      await this.saved.saveAll(new Map([...gone].map((volume) => [volume, undefined])));
+      await this.syncMarks();
+    }
     return [...this.saved.all.values()];
   }
 
@@ -102,10 +149,10 @@ export class AnonymousVolumes {
     const records = [...this.saved.all.values()].filter((each) => each.stack === stack && each.slot === '1');
     const latest = new Map<string, LeftVolume>();
     for (const record of records.sort((a, b) => b.sinceMs - a.sinceMs)) {
-      const { volume, service, target, sinceMs, imageFiles = NO_FILES } = record;
+      const { volume, service, target, sinceMs } = record;
       const found = latest.has(`${service} ${target}`) ? undefined : await this.context.docker().inspectVolume(volume);
       if (!found) continue;
-      const isWritten = record.isWritten === true || (await this.disk.list(found.Mountpoint))?.digest !== imageFiles;
+      const isWritten = await this.hasData(record, found.Mountpoint);
       const user = users.get(volume);
       const foreignWriter =
         user && !identityOf(nameOf(user), user.Labels, this.context.owner) ? nameOf(user) : undefined;
@@ -178,6 +225,10 @@ export class AnonymousVolumes {
         mounts: [...listed, ...added.filter((mount) => mount !== undefined)],
       },
     };
+  }
+
+  private async hasData({ isWritten, imageFiles = NO_FILES }: AnonymousVolume, folder: string): Promise<boolean> {
+    return isWritten === true || (await this.disk.list(folder))?.digest !== imageFiles;
   }
 
   private async noteIfNew({ Id, Mounts, Labels }: Docker.ContainerInfo): Promise<void> {

@@ -9,7 +9,6 @@ import {
   EXAMINE_VOLUME,
   type Examination,
   FINISH_COPY,
-  MARK_VOLUME,
   RECEIVE_COPY,
   SEND_VOLUME,
   transferPath,
@@ -78,7 +77,6 @@ export class Copies {
       ),
       handle(RECEIVE_COPY, (request, signal) => this.exclusively(request, signal, () => this.receive(request, signal))),
       handle(FINISH_COPY, (copy, signal) => this.exclusively(copy, signal, () => this.finish(copy, signal))),
-      handle(MARK_VOLUME, (request, signal) => this.exclusively(request, signal, () => this.mark(request))),
       handle(DISCARD_COPY, (copy, signal) => this.exclusively(copy, signal, () => this.discard(copy))),
     ];
   }
@@ -230,6 +228,11 @@ export class Copies {
   /** For a volume that has been given other data. */
   unmark(name: string): Promise<void> {
     return this.marks.set(name, undefined);
+  }
+
+  /** As `mark`, once no other call is at work on the volume. */
+  markWhenFree(request: { volume: string; mark: MoveMark }, signal: AbortSignal): Promise<object> {
+    return this.exclusively(request, signal, () => this.mark(request));
   }
 
   /** Marks a volume, unless it already has a later mark. */

@@ -1,5 +1,5 @@
 import { watch } from 'node:fs';
-import { lstat, opendir, readdir, readFile } from 'node:fs/promises';
+import { lstat, opendir, readdir, readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { sha256 } from '../../../shared/util/canonical.ts';
 import type { Cancel, Clock } from '../../../shared/util/clock.ts';
@@ -12,6 +12,7 @@ import {
   parseMountInfo,
 } from '../../util/mount-table.ts';
 import { PathProber } from './paths.ts';
+import { isOwnFolder } from './staging/trees.ts';
 
 /** A larger tree is not compared, and counts as written to. */
 const MAX_LISTED_ENTRIES = 2000;
@@ -34,12 +35,17 @@ export interface Disk {
   /** What a container's process has mounted. Empty if the agent can't see the process. */
   mountsOf(pid: number): Promise<FileSystem[]>;
   /**
-   * False if the agent can't read the folder. Use this, `list` and `watch` only on Docker's own folders, which don't
-   * hang.
+   * False if the agent can't read the folder. Use this and the methods below only on a path that doesn't hang:
+   * one of Docker's own, or one that `look` has just examined.
    */
   isEmpty(folder: string): Promise<boolean>;
   /** Undefined for a tree that is too large, or that the agent can't read. */
   list(folder: string): Promise<Listing | undefined>;
+  /**
+   * A digest of the names, sizes and times of a tree's files, or of a single file. Of a large tree it covers the upper
+   * levels. Undefined if the agent can't read the tree.
+   */
+  sample(path: string): Promise<string | undefined>;
   /** Reports changes in the folder itself, but not in its subfolders. Throws if the folder can't be watched. */
   watch(folder: string, onChange: () => void): Cancel;
 }
@@ -53,23 +59,55 @@ async function isEmpty(folder: string): Promise<boolean> {
   }
 }
 
-async function list(root: string): Promise<Listing | undefined> {
+async function describeFile(root: string, path: string): Promise<string> {
+  const { size, mtimeMs } = await lstat(path);
+  return `${path.slice(root.length)} ${size} ${mtimeMs}`;
+}
+
+/**
+ * Lists a tree level by level, in the order of its names, and stops at `MAX_LISTED_ENTRIES`. An entry that can't be read,
+ * as when its name is not UTF-8, counts by its name alone, and the listing is then not whole.
+ */
+async function listTop(root: string): Promise<Listing & { isWhole: boolean }> {
   const [folders, files] = [[root], [] as string[]];
+  let isWhole = true;
+  const skip = (path: string): undefined => {
+    files.push(path.slice(root.length));
+    isWhole = false;
+  };
+  const digest = (): string => sha256(files.sort().join('\0'));
   for (const folder of folders) {
-    try {
-      for (const entry of await readdir(folder, { withFileTypes: true })) {
-        const path = join(folder, entry.name);
-        if (entry.isDirectory()) folders.push(path);
-        if (folders.length + files.length > MAX_LISTED_ENTRIES) return undefined;
-        if (!entry.isFile() && !entry.isSymbolicLink()) continue;
-        const { size, mtimeMs } = await lstat(path);
-        files.push(`${path.slice(root.length)} ${size} ${mtimeMs}`);
-      }
-    } catch {
-      return undefined;
+    const reading = readdir(folder, { withFileTypes: true });
+    const entries = (await (folder === root ? reading : reading.catch(() => skip(folder)))) ?? [];
+    for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
+      if (folder === root && isOwnFolder(entry.name)) continue;
+      const path = join(folder, entry.name);
+      if (entry.isDirectory()) folders.push(path);
+      if (folders.length + files.length > MAX_LISTED_ENTRIES) return { digest: digest(), folders, isWhole: false };
+      if (!entry.isFile() && !entry.isSymbolicLink()) continue;
+      await describeFile(root, path).then(
+        (line) => files.push(line),
+        () => skip(path),
+      );
     }
   }
-  return { digest: sha256(files.sort().join('\0')), folders };
+  return { digest: digest(), folders, isWhole };
+}
+
+async function list(root: string): Promise<Listing | undefined> {
+  const top = await listTop(root).catch(() => undefined);
+  return top?.isWhole ? { digest: top.digest, folders: top.folders } : undefined;
+}
+
+async function sample(path: string): Promise<string | undefined> {
+  try {
+    if ((await stat(path)).isFile()) return sha256(await describeFile(path, path));
+    const { digest, folders } = await listTop(path);
+    // The upper levels of a large tree may have only folders.
+    return sha256([digest, ...folders.map((folder) => folder.slice(path.length))].join('\0'));
+  } catch {
+    return undefined;
+  }
 }
 
 /** Reads mountinfo or fstab. A missing file counts as empty, since only Linux has both. */
@@ -88,6 +126,7 @@ export function hostDisk(clock: Clock): Disk {
     mountsOf: (pid) => readFile(`/proc/${pid}/mountinfo`, 'utf8').then(parseMountInfo, () => []),
     isEmpty,
     list,
+    sample,
     watch(folder, onChange) {
       const watcher = watch(folder, { persistent: false }, onChange).on('error', onChange);
       return () => watcher.close();

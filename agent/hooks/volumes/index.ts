@@ -20,6 +20,7 @@ import { type Disk, hostDisk } from './disk.ts';
 import { DuplicateWriters } from './duplicate-writers.ts';
 import { FirstWrites } from './first-writes.ts';
 import { takeInventory } from './inventory.ts';
+import { OldCopies } from './old-copies.ts';
 import { SeenData } from './seen-data.ts';
 import { type Files, hostFiles } from './staging/files.ts';
 import { FolderMarks } from './staging/folder-marks.ts';
@@ -55,6 +56,7 @@ export async function openVolumes(
   const seen = await SeenData.open(context, disk);
   const folderMarks = await FolderMarks.open({ context, disk });
   const staging = await Staging.open({ context, files, disk, copies, seen, folderMarks });
+  const oldCopies = await OldCopies.open({ context, disk, copies, folderMarks });
   const writers = new DuplicateWriters(context, disk);
   const projects = new ComposeProjects(disk);
   let cancelNoting: Cancel | undefined;
@@ -110,6 +112,8 @@ export async function openVolumes(
     await api.removeVolume(volume);
     await seen.forget(volume);
     await copies.forgetIfGone(volume);
+    await oldCopies.forget(volume);
+    if (anonymous.get(volume)) await anonymous.syncMarks();
     return { wasThere: true };
   }
 
@@ -137,16 +141,18 @@ export async function openVolumes(
       for (const part of [seen, anonymous, writers, firstWrites, staging]) part.assigned(tasks);
     },
     excusedUntilMs: staging.excusedUntilMs,
-    beforeRemove: (container) => anonymous.note(container),
+    beforeRemove: (container) => anonymous.beforeRemove(container),
     foreignChanged: noteForeignSoon,
     engineFound() {
       onEngine();
       noteForeignSoon();
       staging.finishPlacing();
+      void oldCopies.takeDigests();
       copies.helpers.sweep().catch(warn);
     },
     async stop() {
       cancelNoting?.();
+      oldCopies.stop();
       firstWrites.assigned([]);
     },
     async leave() {
@@ -170,6 +176,7 @@ export async function openVolumes(
         return {};
       }),
       ...copies.handlers(),
+      ...oldCopies.handlers(),
       ...staging.handlers(),
     ].map(afterFirstContact),
   };

@@ -12,6 +12,8 @@ const KINDS = {
   volume: { file: 'moved-volumes.json', label: 'berth.marked-volume' },
   folder: { file: 'moved-folders.json', label: 'berth.marked-folder' },
 };
+/** How the names of the empty images that hold marks begin. */
+export const MARK_PREFIX = 'berth-volume-mark-';
 const MARK_LABEL = 'berth.mark';
 /** A unique value, so that two images with the same mark don't get the same id. */
 const NAME_LABEL = 'berth.mark-name';
@@ -87,7 +89,7 @@ export class Marks {
     const encoded = encodeURIComponent(volume).replaceAll("'", '%27');
     const earlier = await api.listImages({ filters: { label: [`${this.label}=${encoded}`] } });
     if (mark) {
-      const name = `berth-volume-mark-${randomUUID()}`;
+      const name = `${MARK_PREFIX}${randomUUID()}`;
       await createEmptyImage(api, name, { [this.label]: encoded, [MARK_LABEL]: stringify(mark), [NAME_LABEL]: name });
     }
     for (const { Id } of earlier) await api.removeImage(Id);

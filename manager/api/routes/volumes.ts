@@ -24,7 +24,8 @@ export function volumeRoutes(
       return loop.submit((tx) => unpinOnRequest(tx, body, token.name));
     },
 
-    'POST /v1/volumes/:name/move': ({ params, body, token }) => mover.begin(params.name, body, token.name),
+    'POST /v1/volumes/:name/move': ({ params, query, body, token }) =>
+      mover.begin(params.name, body, token.name, query.force),
 
     'DELETE /v1/volumes/:name/move': ({ params, token }) =>
       loop.submit((tx) => cancelMove(tx, params.name, token.name)),

@@ -9,6 +9,7 @@ import type { Transaction } from '../state/transaction.ts';
 import type { Inventory } from '../state/volumes.ts';
 import { setAsideKey } from '../state/volumes.ts';
 import {
+  ANY_TARGET,
   anonymousPinsOf,
   dataOf,
   holdsData,
@@ -204,6 +205,14 @@ function pinAnonymous(state: State, task: Task, node: Node): void {
   }
 }
 
+/** A task that has run on the awaited node shows which anonymous volumes the slot has there. */
+function dropPinOnAnyVolume(state: State, task: Task): void {
+  for (const pin of state.pins.anonymousByService.of(task.spec.service).values()) {
+    const isOwn = pin.nodeId === task.nodeId && pin.slot === baseOf(task);
+    if (isOwn && pin.target === ANY_TARGET) state.pins.tables.pin.delete(pinKey(pin));
+  }
+}
+
 /**
  * Brings a slot's pins up to date with one of its tasks.
  * - Named data is pinned as soon as the task may start, because the node could be lost before its first report. That
@@ -214,6 +223,7 @@ function pinAnonymous(state: State, task: Task, node: Node): void {
 export function pinTask(state: State, placed: Task): void {
   const task = asOwnerOfData(state, placed);
   if (task.oneOff && task === placed) return;
+  if (task.status.up || task.status.state === 'complete') dropPinOnAnyVolume(state, task);
   if (task.nodeId === undefined || (mountsOf(task.spec).length === 0 && !task.status.anonymous)) return;
   const [node, slot] = [state.nodes.get(task.nodeId), baseOf(task)];
   if (!node || slot === node.id) return;

@@ -2,7 +2,7 @@ import type { MoveRequest, MoveView } from '../../../shared/api/volumes.ts';
 import { isVolumeName } from '../../../shared/model/storage.ts';
 import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import { MARK_FOLDER, MEASURE, OPEN_STAGING } from '../../../shared/protocol/staging.ts';
-import { DISCARD_COPY, MARK_VOLUME } from '../../../shared/protocol/volumes.ts';
+import { DISCARD_COPY, FIND_CHANGED_COPIES, MARK_VOLUME } from '../../../shared/protocol/volumes.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
 import { pause, withDeadline } from '../../../shared/util/wait.ts';
@@ -16,7 +16,7 @@ import {
   releaseHeld,
   undoMove,
 } from '../../core/commands/volumes/moves.ts';
-import { useOriginal } from '../../core/commands/volumes/originals.ts';
+import { markedOriginals, useOriginal } from '../../core/commands/volumes/originals.ts';
 import { checkComplete, checkTarget, type Proposal, proposeMove } from '../../core/plan/volume-move.ts';
 import { findNode, nodeNameOf } from '../../core/state/find.ts';
 import { isAnswering, mayStage, someOf } from '../../core/state/queries.ts';
@@ -107,13 +107,14 @@ export class VolumeMover {
   }
 
   /** `berth volume move`. It checks both nodes first, so that a move that can't work stops no service. */
-  async begin(volume: string, request: MoveRequest, actor: string): Promise<MoveView> {
+  async begin(volume: string, request: MoveRequest, actor: string, isForced = false): Promise<MoveView> {
     const { loop, inventory } = this.parts;
     const name = await loop.read((state) => fullVolumeName(state, volume));
     if (request.useOriginal) {
       // The original must still be there, with its files.
       const unheard = await inventory.refreshAll();
-      return loop.submit((tx) => useOriginal(tx, name, request, actor, unheard));
+      const changed = await this.changedOriginals(request.to, unheard);
+      return loop.submit((tx) => useOriginal(tx, name, request, actor, { unheard, changed, isForced }));
     }
     const sameMove = await loop.read((state) => {
       const [to, move] = [findNode(state, request.to), state.volumes.tables.volumeMove.get(name)];
@@ -234,6 +235,20 @@ export class VolumeMover {
 
   private withCleanUpDeadline<Result>(work: (signal: AbortSignal) => Promise<Result>): Promise<Result> {
     return withDeadline(this.parts.clock, CLEAN_UP_TIMEOUT_MS, (late) => work(AbortSignal.any([this.active, late])));
+  }
+
+  /** Empty if the node is not answering, which `useOriginal` refuses, or if its agent is too old to tell. */
+  private async changedOriginals(nodeName: string, unheard: Node[]): Promise<string[]> {
+    const { node, copies } = await this.parts.loop.read((state) => {
+      const found = findNode(state, nodeName);
+      const isHeard = isAnswering(state, found.id) && !unheard.some(({ id }) => id === found.id);
+      return { node: found, copies: isHeard ? markedOriginals(state, found.id) : [] };
+    });
+    if (copies.length === 0 || !isAtLeast(node.agentVersion, FIND_CHANGED_COPIES.since)) return [];
+    const { changed } = await this.withCleanUpDeadline((signal) =>
+      callNode(this.parts, node, { call: FIND_CHANGED_COPIES, params: { copies }, signal }),
+    );
+    return changed;
   }
 
   private async sendMarks(nodeId: string): Promise<void> {

@@ -194,6 +194,7 @@ export class Storage {
           const size = this.folderAt(path)?.rows.size;
           return size === undefined ? undefined : { digest: size > 0 ? String(size) : NO_FILES, folders: [path] };
         }),
+      sample: (path) => soon(() => this.folderAt(path)?.rows.size.toString()),
       watch: (path, onChange) => {
         const watcher = (): unknown => life.after(1, onChange);
         const watchers = this.folderAt(path)?.watchers;

@@ -60,6 +60,7 @@ test("only Berth's own files go, and the record of anonymous volumes stays", asy
     ...users,
     'agent/anonymous-volumes.json',
     'agent/moved-folders.json',
+    'agent/old-copies.json',
     'agent/placed-copies.json',
     'manager/state.mdb.bak',
   ].sort();

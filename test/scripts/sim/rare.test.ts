@@ -281,6 +281,18 @@ test('a restore that is confirmed without a node starts no slot without what it 
   for (let seed = 1; seed <= 8; seed++) expect(await violationOf(seed, ['n1', 'n2'], operations)).toBeUndefined();
 });
 
+test('a restore that is confirmed without a node starts no slot that has gone there since, and written', async () => {
+  const operations = [
+    { type: 'up', project: project('anonymous'), afterMs: 1500 },
+    { type: 'backup', afterMs: 317 },
+    { type: 'availability', host: 'n1', availability: 'drain', afterMs: 319 },
+    { type: 'lose-host', stack: 'a', afterMs: 40_000 },
+    { type: 'restore', forMs: 500, afterMs: 1000 },
+    { type: 'confirm', afterMs: 3000 },
+  ];
+  for (let seed = 1; seed <= 8; seed++) expect(await violationOf(seed, ['n1', 'n2'], operations)).toBeUndefined();
+});
+
 test('max_lag leaves out the time for which a database was down before its last lease', async () => {
   const standby = { everyMs: 4000, failover: 'auto', maxLagMs: 12_000 };
   const operations = [

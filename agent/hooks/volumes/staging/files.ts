@@ -10,7 +10,7 @@ import { runProgram } from './programs.ts';
 import { type Channel, receiveChanges, sendChanges } from './remote-pass.ts';
 import { KEEPS } from './rsync.ts';
 import { readArchive, unpackArchive } from './tar.ts';
-import { changesIn, listTree, OWN_FOLDERS, pathIn, type Stamps, type Tree } from './trees.ts';
+import { changesIn, isOwnFolder, listTree, OWN_FOLDERS, pathIn, type Stamps, type Tree } from './trees.ts';
 
 export interface Room {
   freeBytes: number;
@@ -65,11 +65,10 @@ function exists(path: string | Buffer): Promise<boolean> {
 
 async function moveEntries({ folder, only }: Tree, to: string): Promise<void> {
   if (only) return (await exists(`${folder}/${only}`)) ? rename(`${folder}/${only}`, `${to}/${only}`) : undefined;
-  const isOwn = (name: string): boolean => OWN_FOLDERS.some((pattern) => name.startsWith(pattern.slice(0, -1)));
   const { mtimeNs } = await stat(folder, { bigint: true });
   await runProgram('rsync', [...KEEPS, '--exclude=/*', `${folder}/`, `${to}/`]);
   for (const name of await readdir(folder, 'latin1'))
-    if (!isOwn(name)) await rename(pathIn(folder, name), pathIn(to, name));
+    if (!isOwnFolder(name)) await rename(pathIn(folder, name), pathIn(to, name));
   await runProgram('touch', [
     '-m',
     '-d',

@@ -5,7 +5,6 @@ import {
   CHECK_COPY,
   DISCARD_STAGING,
   KEEP_COPY,
-  MARK_FOLDER,
   MEASURE,
   type Measured,
   OPEN_STAGING,
@@ -26,7 +25,7 @@ import { redact } from '../../../docker/redact.ts';
 import { nameOf } from '../../../docker/views.ts';
 import { type Handler, handle } from '../../task-hook.ts';
 import { Area } from './areas.ts';
-import { boundPathOf, measure, type StagingParts } from './live-data.ts';
+import { measure, type StagingParts } from './live-data.ts';
 import { Passes } from './passes.ts';
 import { Placer } from './placing.ts';
 
@@ -154,7 +153,6 @@ export class Staging {
         return { kept: await placer.place(request) };
       }),
       handle(DISCARD_STAGING, ({ ids, keep }) => this.discard(ids, keep).then(done)),
-      handle(MARK_FOLDER, ({ name, mark }) => parts.folderMarks.set(boundPathOf(context, name), mark).then(done)),
     ];
   }
 

@@ -1,6 +1,7 @@
 // Detects a store that is older than the cluster's nodes. A change is durable before any node hears of it, so a crash
 // or a failover never leaves a node ahead. A node that is ahead means that the store was restored from a copy.
 
+import type { RestoreStatus } from '../../../../shared/api/restore.ts';
 import type { StorePosition } from '../../../../shared/protocol/messages.ts';
 import type { Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
@@ -9,6 +10,9 @@ import { MAX_TERMS } from '../cluster.ts';
 
 /** How long a node may take to remove the containers that it was told to remove. */
 const REMOVAL_GRACE_MS = 600_000;
+
+/** How a node differs from the store: the containers that only the node has, and the tasks that only the store has. */
+export type Difference = Pick<RestoreStatus['nodes'][number], 'newer' | 'gone'>;
 
 /** How far the store has got. Agents remember this, and send it back when they reconnect. */
 export function positionOf({ cluster, events, lastEventSequence: sequence }: State): StorePosition | undefined {

@@ -15,19 +15,6 @@ import { writtenKeys } from '../../storage/writers.ts';
 import { pinAnonymousVolume } from '../volumes/takeover.ts';
 import { taskIdIn } from './history.ts';
 
-/**
- * Forgets that the anonymous volumes on a node that has not been heard were unwritten, since that was only so when the
- * backup was taken. They then pin their slots, until the node's agent reports them unwritten again.
- */
-export function doubtUnwritten({ state }: Transaction, nodeId: string): void {
-  for (const task of [...state.tasksByNode.of(nodeId).values()].filter(isWanted)) {
-    const { volumes = [], ...status } = task.status;
-    if (volumes.length === 0 || volumes.some(({ isWritten }) => isWritten)) continue;
-    const anonymous = volumes.map(({ target }) => target);
-    pinTask(state, state.tasks.put({ ...task, status: { ...status, anonymous } }));
-  }
-}
-
 /** Whether `doubtUnwritten` made the pin. Otherwise only an agent that can't name its volumes has such pins. */
 function isFromDoubt(state: State, pin: Pin): boolean {
   const node = state.nodes.get(pin.nodeId);

@@ -2,7 +2,7 @@
 
 import type { MoveRequest, MoveView } from '../../../../shared/api/volumes.ts';
 import { shortVolumeName } from '../../../../shared/model/storage.ts';
-import { Refusal } from '../../../../shared/util/errors.ts';
+import { Refusal, Unconfirmed } from '../../../../shared/util/errors.ts';
 import { findNode, nodeNameOf } from '../../state/find.ts';
 import { isAnswering, isWanted } from '../../state/queries.ts';
 import type { Node } from '../../state/records.ts';
@@ -12,11 +12,28 @@ import type { Transaction } from '../../state/transaction.ts';
 import { setAsideKey } from '../../state/volumes.ts';
 import { updateInventory } from '../../storage/inventory.ts';
 import { allLocations, chooseLocation, isLive } from '../../storage/locations.ts';
-import { awaitMark, markMove } from '../../storage/marks.ts';
+import { awaitMark, markMove, markOf } from '../../storage/marks.ts';
 import { commandToUse, destinationOf, latestOriginal } from '../../storage/messages.ts';
 import { dataNamed, dataNameOf, describe, isKnownEmpty } from '../../storage/mounts.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
 import { endMove, supersede } from './moves.ts';
+
+/** What the nodes have just been asked, and whether the user has confirmed the risks. */
+interface Findings {
+  /** The nodes that failed to report their inventory. */
+  unheard?: Node[];
+  /** The originals on the chosen node whose files have changed since they were set aside. */
+  changed?: string[];
+  isForced?: boolean;
+}
+
+/** The originals on a node, with the times of their marks. */
+export function markedOriginals(state: State, nodeId: string): { name: string; atMs: number }[] {
+  return [...state.volumes.setAsideByNode.of(nodeId).keys()].flatMap((name) => {
+    const mark = markOf(state, nodeId, name);
+    return mark && hasOriginal(state, nodeId, name) ? { name, atMs: mark.atMs } : [];
+  });
+}
 
 function hasOriginal(state: State, nodeId: string, volume: string): boolean {
   return state.volumes.setAsideByNode.of(nodeId).get(volume)?.what === 'original';
@@ -52,14 +69,14 @@ function checkHasFiles(state: State, volume: string, to: Node, fromNodeId: strin
 
 /**
  * Makes the original on `request.to` the live volume again. Nothing is copied or deleted, so this works when the node
- * with the live copy is dead. `unheard` are the nodes that have just failed to report their inventory.
+ * with the live copy is dead.
  */
 export function useOriginal(
   tx: Transaction,
   volume: string,
   request: MoveRequest,
   actor: string,
-  unheard: Node[] = [],
+  { unheard = [], changed = [], isForced = false }: Findings = {},
 ): MoveView {
   const { state } = tx;
   const { tables } = state.volumes;
@@ -94,6 +111,13 @@ export function useOriginal(
   if (moving)
     throw new Refusal('conflict', `${moving} is being moved; "berth volume move ${moving} --cancel" stops that`);
   for (const name of volumes) checkHasFiles(state, name, to, from?.nodeId);
+  const risks = volumes
+    .filter((name) => changed.includes(name))
+    .map(
+      (name) =>
+        `files in the original of ${describe(dataNamed(name))} on ${to.name} were deleted, added or changed after it went out of use, so its service may start without some of its data`,
+    );
+  if (risks.length > 0 && !isForced) throw new Unconfirmed(risks);
 
   const latest = rival === undefined ? latestOriginal(state, volume) : undefined;
   const newerOn = from?.node ?? destinationOf(state, { volume, nodeId: to.id });
@@ -122,7 +146,7 @@ export function useOriginal(
     rival === undefined
       ? `what was written on ${node} since the move is not in the original; it stays there, unused`
       : `the copy on ${node} stays there, unused`;
-  const warnings = newerOn === undefined ? [] : [left(newerOn)];
+  const warnings = newerOn === undefined ? risks : [...risks, left(newerOn)];
   if (latest && latest.nodeId !== to.id) {
     const node = nodeNameOf(state, latest.nodeId);
     const useIt = commandToUse(state, latest);

@@ -176,7 +176,7 @@ test('an original that was empty when it was moved is used, whatever the copy in
 
 test('an original is not used if its node has just failed to report it', () => {
   const { world } = movedTwice();
-  const goBackUnheard = (tx) => useOriginal(tx, PATH, { to: 'n2' }, 'ann', [world.node('n2')]);
+  const goBackUnheard = (tx) => useOriginal(tx, PATH, { to: 'n2' }, 'ann', { unheard: [world.node('n2')] });
   expect(() => world.run(goBackUnheard)).toThrow('n2 is not answering');
 });
 

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
-import { doubtUnwritten, pinNewerVolumes } from '../../../../../manager/core/commands/restore/newer-writers.ts';
+import { pinNewerVolumes } from '../../../../../manager/core/commands/restore/newer-writers.ts';
+import { doubtUnwritten } from '../../../../../manager/core/commands/restore/unheard-nodes.ts';
 import { unpinOnRequest } from '../../../../../manager/core/storage/repinning.ts';
 import { service, World } from '../../../world.ts';
 
