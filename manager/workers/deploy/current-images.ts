@@ -9,7 +9,7 @@ import { startedTasks } from '../../core/images/running.ts';
 import { servicesWithData } from '../../core/images/uses.ts';
 import type { Service } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
-import { pinnedFrom, reportsFromNodes, runningImage } from '../images/nodes.ts';
+import { MAX_ASKED_NODES, pinnedFrom, reportsFromNodes, runningImage } from '../images/nodes.ts';
 import type { StepParts } from './prepare.ts';
 
 /** One service of a deploy. */
@@ -71,7 +71,9 @@ export async function reportsOnNew(parts: StepParts, stack: StackSpec, added: Se
     .map(({ name, task }) => ({ name, image: task.container.image, data: writtenBy(task) }))
     .filter(({ image }) => referenceOf(image) !== undefined && !image.includes('@'));
   const stackData = stack.services.flatMap(({ task }) => writtenBy(task));
-  const survey = queries.length > 0 ? await parts.surveyStack(stack, 'required') : undefined;
+  // A large cluster is not surveyed only for the images of services that can have no data from an earlier run.
+  const isSmall = await parts.loop.read((state) => state.nodes.size <= MAX_ASKED_NODES);
+  const survey = queries.length > 0 ? await parts.surveyStack(stack, isSmall ? 'required' : undefined) : undefined;
   const reports = survey ? await reportsFromNodes(parts, { stack: stack.name, stackData, survey }, queries) : [];
   return new Map(queries.map(({ name }, index) => [name, reports[index] ?? []]));
 }

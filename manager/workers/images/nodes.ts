@@ -23,7 +23,7 @@ import type { RegistryLookUp } from './look-up.ts';
 
 const ANSWER_TIMEOUT_MS = 5000;
 /** In a larger cluster, only the nodes that have a stack's data are asked for its earlier containers. */
-const MAX_ASKED_NODES = 100;
+export const MAX_ASKED_NODES = 100;
 /** Only this many of a service's containers are inspected. */
 const MAX_ASKED_TASKS = 20;
 
