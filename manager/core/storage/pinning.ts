@@ -223,7 +223,7 @@ function dropPinOnAnyVolume(state: State, task: Task): void {
 export function pinTask(state: State, placed: Task): void {
   const task = asOwnerOfData(state, placed);
   if (task.oneOff && task === placed) return;
-  if (task.status.up || task.status.state === 'complete') dropPinOnAnyVolume(state, task);
+  if (isWanted(task) && (task.status.up || task.status.state === 'complete')) dropPinOnAnyVolume(state, task);
   if (task.nodeId === undefined || (mountsOf(task.spec).length === 0 && !task.status.anonymous)) return;
   const [node, slot] = [state.nodes.get(task.nodeId), baseOf(task)];
   if (!node || slot === node.id) return;

@@ -7,7 +7,7 @@ import { isJob, isWanted } from '../../state/queries.ts';
 import type { Node, Service } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
-import { ANY_TARGET, isSoleReplica, unnamedVolume } from '../../storage/mounts.ts';
+import { ANY_TARGET, isSoleReplica, stickyOf, unnamedVolume } from '../../storage/mounts.ts';
 import { hadContainer, pinsHolding, pinTask } from '../../storage/pinning.ts';
 import { pinAnonymousVolume } from '../volumes/takeover.ts';
 import { type Difference, taskIdIn } from './history.ts';
@@ -28,7 +28,8 @@ export function doubtUnwritten({ state }: Transaction, nodeId: string): void {
 /** Only a container shows whether the image has a `VOLUME`. */
 function mayHaveAnonymousVolume(state: State, { name, spec }: Service, slot: string): boolean {
   const last = state.slotTasks(name, slot).findLast(hadContainer);
-  return spec.placement.sticky !== false && (last?.spec !== spec || (last.status.anonymous ?? []).length > 0);
+  const targets = last?.spec === spec ? (last.status.anonymous ?? []) : [ANY_TARGET];
+  return targets.some((target) => stickyOf(spec.placement, target) !== false);
 }
 
 /** Pins the slot to the first of these nodes that it could have gone to, unless other data already holds it. */

@@ -56,3 +56,26 @@ test('a deploy asks the nodes while it waits for the registry, and only once', a
 test('after a slow registry it asks the nodes again, since a second writer may have started meanwhile', async () => {
   expect(await surveysWithRegistryDelay(5000)).toBe(2);
 });
+
+test.each([
+  ['is not asked for replicas with no mounts', 101, { replicas: 3 }, {}, false],
+  ['is asked for a single replica', 101, { replicas: 1 }, {}, true],
+  ['is asked for replicas with a volume', 101, { replicas: 3 }, { mounts: [volume('data')] }, true],
+  ['is asked for any new service, up to its limit', 100, { replicas: 3 }, {}, true],
+])('a large cluster %s', async (_what, nodes, fields, container, expected) => {
+  const world = new World(Array.from({ length: nodes }, (_, index) => `n${index}`));
+  let isAsked = false;
+  const survey = async () => {
+    isAsked = true;
+    return { paths: new Map(), unheard: [], writers: [], left: [], projects: [] };
+  };
+  const parts = {
+    loop: { read: async (view) => view(world.state, world.nowMs) },
+    dispatcher: { streamsOf: () => undefined },
+    inventory: { survey },
+    imageStore: { recheck: async () => {} },
+    registries: { forDeploy: async () => new Map() },
+  };
+  await prepareStack(parts, stackOf({ web: { ...service(container), ...fields } }));
+  expect(isAsked).toBe(expected);
+});
