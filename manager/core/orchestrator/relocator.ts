@@ -19,10 +19,14 @@ interface Move {
   affinity: TaskAffinity;
 }
 
-/** Whether a task that was placed to move its project has taken over on the new node. Until then the rest stays. */
+/**
+ * Whether a task that was placed to move its project has taken over on the new node, and is not leaving that again.
+ * Until then the rest stays.
+ */
 export function hasArrived(state: State, task: Task): boolean {
-  const isCurrent = occupantsOf(state.slotTasks(task.spec.service, task.slot)).current?.id === task.id;
-  return task.projectLeft !== undefined && isCurrent && (task.status.up === true || task.status.state === 'complete');
+  const { current, successor } = occupantsOf(state.slotTasks(task.spec.service, task.slot));
+  const isStaying = current?.id === task.id && (successor?.nodeId ?? task.nodeId) === task.nodeId;
+  return task.projectLeft !== undefined && isStaying && (task.status.up === true || task.status.state === 'complete');
 }
 
 /**
