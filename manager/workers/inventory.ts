@@ -210,11 +210,18 @@ export class InventoryWorker {
       const originals = [...state.volumes.setAsideByNode.of(node.id).keys()].filter(
         (name) => name.startsWith('/') && !params.paths.includes(name),
       );
+      const asked = [...params.paths, ...originals].slice(0, MAX_INVENTORY_PATHS);
       const answer = await callNode(this.parts, node, {
         call: TAKE_INVENTORY,
-        params: { ...params, paths: [...params.paths, ...originals].slice(0, MAX_INVENTORY_PATHS), anonymous },
+        params: { ...params, paths: asked, anonymous },
         signal,
       });
+      // An old copy whose disk is not mounted has no files for now, and is not gone.
+      const folders = (answer.folders ?? []).map(({ name, mark, ...found }) =>
+        found.isGone && answer.storage?.[asked.indexOf(name)]?.isUnmounted
+          ? { name, mark, isEmpty: true }
+          : { name, mark, ...found },
+      );
       this.active.throwIfAborted();
       await loop.submit((tx) => {
         // An anonymous volume that the agent was not asked about, or is too old to list, is taken to be still there.
@@ -224,7 +231,7 @@ export class InventoryWorker {
           ...answer.volumes,
           ...unasked.map((name) => ({ name, driver: 'local', isLocal: true })),
         ]);
-        followFolderMarks(tx, node.id, answer.folders ?? []);
+        followFolderMarks(tx, node.id, folders);
       });
       const empty = new Set(answer.emptyPaths);
       const factsAt = (index: number): PathFacts | null => {

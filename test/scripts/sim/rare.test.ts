@@ -302,3 +302,27 @@ test('max_lag leaves out the time for which a database was down before its last 
   ];
   expect(await violationOf(29_048, ['n1', 'n2'], operations)).toBeUndefined();
 });
+
+test('a folder that a failover left stays listed, though its disk was not mounted then', async () => {
+  const standby = { everyMs: 10_000, failover: 'auto', maxLagMs: 12_000 };
+  const operations = [
+    { type: 'up', project: project('disk', { standby, together: undefined }), afterMs: 1500 },
+    { type: 'unmount', host: 'n1', mountPoint: '/mnt/disk', forMs: 22_691, afterMs: 6917 },
+    { type: 'failover', stack: 'a', isForced: true, afterMs: 1258 },
+    { type: 'availability', host: 'n2', availability: 'drain', afterMs: 1904 },
+    { type: 'availability', host: 'n2', availability: 'active', afterMs: 1987 },
+  ];
+  expect(await violationOf(5433, ['n1', 'n2'], operations)).toBeUndefined();
+});
+
+test('a service follows no other to a node that the other is leaving again', async () => {
+  const operations = [
+    { type: 'up', project: project('library'), afterMs: 1500 },
+    { type: 'restart', stack: 'a', afterMs: 3134 },
+    { type: 'availability', host: 'n2', availability: 'drain', afterMs: 42 },
+    { type: 'availability', host: 'n2', availability: 'active', afterMs: 1606 },
+    { type: 'up', project: project('two-volumes'), afterMs: 31 },
+  ];
+  for (const seed of [7, 10, 16])
+    expect(await violationOf(seed, ['n1', 'n2'], operations, ['n1', 'n2'])).toBeUndefined();
+});
