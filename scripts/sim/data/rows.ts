@@ -96,6 +96,8 @@ export class Rows {
   private readonly remounts = new Map<string, Remount>();
   /** By service: the era in which a deploy last created it, or a store that was put back did. */
   private readonly deployedInEra = new Map<string, number>();
+  /** By node id: when a store that was put back first sent the node one of its old tasks. */
+  private readonly heardAgainAtMs = new Map<string, number>();
   private readonly pendingChanges = new Set<{ stack: string; atMs: number }>();
   /** By node id. */
   private readonly joinedAtMs = new Map<string, number>();
@@ -170,6 +172,7 @@ export class Rows {
     this.diskReplacedAtMs = this.cluster.time.nowMs;
     this.restoreSurveyedAtMs = Infinity;
     this.reported.clear();
+    this.heardAgainAtMs.clear();
     if (asOfCommit === undefined) this.cluster.time.after(ENGINE_CALL_MS, () => this.forgetOwnerless());
     for (const permission of [...this.permissions]) {
       if (permission.commit >= (asOfCommit ?? 0) && !permission.isMarked)
@@ -208,7 +211,10 @@ export class Rows {
   sending(message: ManagerMessage): void {
     for (const { id, desired } of message.type === 'assignments' ? message.tasks : []) {
       const placement = this.placements.get(id);
-      if (placement && placement.era < this.era && desired === 'running') this.place(id, placement.nodeId);
+      if (!placement || placement.era === this.era || desired !== 'running') continue;
+      this.place(id, placement.nodeId);
+      if (!this.heardAgainAtMs.has(placement.nodeId))
+        this.heardAgainAtMs.set(placement.nodeId, this.cluster.time.nowMs);
     }
   }
 
@@ -409,7 +415,10 @@ export class Rows {
       return 'on what its file names, in place of an anonymous volume that was unwritten at the deploy';
     const nodeId = before.era === this.era ? before.nodeId : this.cluster.stored.nodeNamed(before.host.nodeName)?.id;
     const isHeard = [placement?.heard, this.heard()].every((ids) => ids?.includes(nodeId ?? ''));
-    const wasDeployedWithout = before.era < this.era && this.deployedInEra.get(before.service) === this.era;
+    const isAfterReturn =
+      (this.firstRowAtMs.get(before.folder) ?? 0) > (this.heardAgainAtMs.get(nodeId ?? '') ?? Infinity);
+    const wasDeployedWithout =
+      before.era < this.era && this.deployedInEra.get(before.service) === this.era && !isAfterReturn;
     if (isAnonymous(source) && !this.reported.has(source) && !isHeard && !wasDeployedWithout)
       return 'without a first write that was never reported';
     const isAfterSurvey = (this.firstRowAtMs.get(before.folder) ?? 0) > this.restoreSurveyedAtMs;
