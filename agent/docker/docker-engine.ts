@@ -25,10 +25,13 @@ async function watchContainers(
   }
 }
 
-/** Takes the events that change the node's fingerprint: plugins, a reload of the daemon, and LAN networks. */
+/** Takes the events that change the node's fingerprint: plugins, a reload of the daemon, and LAN networks. Also takes those of images. */
 async function watchSettings(events: AsyncIterable<EngineEvent>, watcher: EngineWatcher): Promise<void> {
-  for await (const { Type, Actor } of events)
-    if (Type !== 'network' || LAN_DRIVERS.includes(Actor.Attributes.type ?? '')) watcher.reconfigured();
+  for await (const { Type, Action, Actor } of events) {
+    if (Type === 'image' && Action === 'delete') watcher.imageDeleted();
+    if (Type === 'network' ? LAN_DRIVERS.includes(Actor.Attributes.type ?? '') : Type !== 'image')
+      watcher.reconfigured();
+  }
 }
 
 /** The engine that `DOCKER_HOST` names, unless `options` names another. */
@@ -43,7 +46,10 @@ export function dockerEngine(clock: Clock, options: Modem.ConstructorOptions = {
       const lost = (): void => watcher.lost('it closed the connection');
       watchContainers(await api.events({ type: ['container'], event: EVENTS }, since), owner, watcher).then(lost, lost);
       // These need a second stream, because the first one's filter on `event` would drop them.
-      watchSettings(await api.events({ type: ['plugin', 'daemon', 'network'] }, since), watcher).then(lost, lost);
+      watchSettings(await api.events({ type: ['plugin', 'daemon', 'network', 'image'] }, since), watcher).then(
+        lost,
+        lost,
+      );
       return new DockerSession(api, owner, { facts, version }, clock);
     },
   };

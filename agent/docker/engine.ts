@@ -186,6 +186,7 @@ export interface EngineWatcher {
   changed(name: string, isCreation: boolean): void;
   /** Any container of the engine may have changed. A task's container is reported both ways. */
   neighbourChanged(id: string): void;
+  imageDeleted(): void;
   /** A plugin or the engine's settings changed. */
   reconfigured(): void;
   /** The stream of events has ended, so the session is of no more use. */

@@ -44,6 +44,10 @@ export class TaskHooks {
     return amended;
   }
 
+  imageDeleted(): void {
+    for (const hook of this.all) hook.imageDeleted?.();
+  }
+
   foreignChanged(): void {
     for (const hook of this.all) hook.foreignChanged?.();
   }

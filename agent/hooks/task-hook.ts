@@ -44,6 +44,8 @@ export interface TaskHook {
   amend?(report: TaskReport, task: Assignment, container: ContainerView | undefined): TaskReport | undefined;
   /** Called when a container that is not one of the node's tasks has changed. */
   foreignChanged?(): void;
+  /** Called when anyone has deleted an image. */
+  imageDeleted?(): void;
   /** The ids of the tasks that still need `release`, including those from earlier runs of the agent. */
   held?(): Iterable<string>;
   /**

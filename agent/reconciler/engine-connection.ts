@@ -20,6 +20,7 @@ export interface EngineListener {
   connected(session: EngineSession, containers: ContainerView[], networks: NetworkView[]): void;
   changed: EngineWatcher['changed'];
   neighbourChanged: EngineWatcher['neighbourChanged'];
+  imageDeleted: EngineWatcher['imageDeleted'];
   described(facts: EngineFacts): void;
   lost(cause: string): void;
 }
@@ -51,8 +52,8 @@ export class EngineConnection {
       if (!signal.aborted) this.disconnect(cause);
     };
     try {
-      const { changed, neighbourChanged } = this.listener;
-      const watcher = { changed, neighbourChanged, reconfigured: () => void this.describe(), lost };
+      const { changed, neighbourChanged, imageDeleted } = this.listener;
+      const watcher = { changed, neighbourChanged, imageDeleted, reconfigured: () => void this.describe(), lost };
       const session = await this.engine.connect(this.owner, watcher, signal);
       const [containers, networks] = await Promise.all([session.listContainers(), session.listNetworks()]);
       if (signal.aborted) return;

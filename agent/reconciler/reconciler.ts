@@ -76,6 +76,7 @@ export class Reconciler {
       connected: (session, containers, networks) => this.connected(session, containers, networks),
       changed: (name, isCreation) => this.changed(name, isCreation),
       neighbourChanged: (id) => this.neighbourChanged(id),
+      imageDeleted: () => parts.taskHooks.imageDeleted(),
       described: (facts) => parts.onEngine({ reachable: true, facts }),
       lost: (cause) => this.lost(cause),
     });

@@ -171,8 +171,10 @@ test("a project with no volumes: moves from Compose, and keeps every row through
   expect(await imageOfDb()).toBe(image);
 
   // The same with no container left to say whose the volume is, and after unused images were pruned.
-  await lab.docker('n1', 'image', 'prune', '-af', '--filter', 'label=berth.anonymous-volume');
   await cluster.berth('rm', 'shop');
+  const marks = ['--filter', 'label=berth.anonymous-volume'];
+  expect(await lab.docker('n1', 'image', 'prune', '-af', ...marks)).toContain('berth-volume-mark-');
+  await untilPasses(async () => expect(await lab.docker('n1', 'images', ...marks)).toContain('berth-volume-mark-'));
   await lab.docker('n1', 'container', 'prune', '-f');
   await wipeManager(cluster);
   await Promise.all(['n1', 'n2', 'n3'].map((node) => wipeAgent(cluster, node)));

@@ -87,11 +87,8 @@ export class AnonymousVolumes {
     await this.note(container);
     for (const { name, folder } of container.anonymous ?? []) {
       const record = this.get(name);
-      if (record && !record.isWritten && (await this.hasData(record, folder)))
-        await this.saved.save(name, { ...record, isWritten: true });
+      if (record && (await this.hasData(record, folder))) await this.markWritten(name);
     }
-    // `docker image prune --all` may have removed the marks.
-    if (container.anonymous?.length) await this.syncMarks();
   }
 
   /**

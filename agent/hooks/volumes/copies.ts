@@ -225,6 +225,10 @@ export class Copies {
     return role === 'original' || role === 'superseded';
   }
 
+  restoreMarks(): Promise<void> {
+    return this.marks.restoreImages(async (name) => (await this.context.docker().inspectVolume(name)) !== undefined);
+  }
+
   /** For a volume that has been given other data. */
   unmark(name: string): Promise<void> {
     return this.marks.set(name, undefined);

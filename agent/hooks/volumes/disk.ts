@@ -11,8 +11,8 @@ import {
   parseFstab,
   parseMountInfo,
 } from '../../util/mount-table.ts';
+import { isOwnFolder } from './own-folders.ts';
 import { PathProber } from './paths.ts';
-import { isOwnFolder } from './staging/trees.ts';
 
 /** A larger tree is not compared, and counts as written to. */
 const MAX_LISTED_ENTRIES = 2000;

@@ -27,8 +27,8 @@ import { FolderMarks } from './staging/folder-marks.ts';
 import { Staging } from './staging/index.ts';
 import { describeStandbyCopy, type StandbyCopy, standbyCopies } from './staging/standby-copies.ts';
 
-/** A Compose project's containers come up in a burst, and one listing after this delay covers them all. */
-const FOREIGN_SETTLE_MS = 500;
+/** A Compose project's containers come up in a burst, and pruned images go in one. One look after this covers them all. */
+const SETTLE_MS = 500;
 /** For this long after its start, the agent has the manager's calls wait for the engine, which it may reach later. */
 const FIRST_CONTACT_MS = 10_000;
 
@@ -60,6 +60,7 @@ export async function openVolumes(
   const writers = new DuplicateWriters(context, disk);
   const projects = new ComposeProjects(disk);
   let cancelNoting: Cancel | undefined;
+  let cancelRestoring: Cancel | undefined;
   const openedAtMs = clock.monotonicMs();
   let onEngine = (): void => undefined;
   const engineFound = new Promise<void>((resolve) => {
@@ -83,12 +84,23 @@ export async function openVolumes(
    * each anonymous volume belonged to.
    */
   function noteForeignSoon(): void {
-    cancelNoting ??= clock.after(FOREIGN_SETTLE_MS, () => {
+    cancelNoting ??= clock.after(SETTLE_MS, () => {
       cancelNoting = undefined;
       anonymous
         .noteAll()
         .then((containers) => projects.note(containers))
         .catch((error: unknown) => log.debug({ err: error }, "can't record the containers' anonymous volumes"));
+    });
+  }
+
+  /** Marks are images that no container uses, so `docker image prune --all` removes them. */
+  function restoreMarksSoon(): void {
+    cancelRestoring ??= clock.after(SETTLE_MS, () => {
+      cancelRestoring = undefined;
+      // The marks of moves come first: without its own, an old copy would pass for its service's volume.
+      Promise.all([copies.restoreMarks(), folderMarks.restore()])
+        .then(() => anonymous.syncMarks())
+        .catch((error: unknown) => log.debug({ err: error }, "can't restore the marks of volumes"));
     });
   }
 
@@ -143,15 +155,18 @@ export async function openVolumes(
     excusedUntilMs: staging.excusedUntilMs,
     beforeRemove: (container) => anonymous.beforeRemove(container),
     foreignChanged: noteForeignSoon,
+    imageDeleted: restoreMarksSoon,
     engineFound() {
       onEngine();
       noteForeignSoon();
+      restoreMarksSoon();
       staging.finishPlacing();
       void oldCopies.takeDigests();
       copies.helpers.sweep().catch(warn);
     },
     async stop() {
       cancelNoting?.();
+      cancelRestoring?.();
       oldCopies.stop();
       firstWrites.assigned([]);
     },
@@ -168,7 +183,7 @@ export async function openVolumes(
         takeInventory({ docker, disk, anonymous, copies, folderMarks, seen, writers, projects }, request, signal),
       ),
       handle(LIST_ANONYMOUS, async () =>
-        (await anonymous.list()).filter(({ lineage }) => lineage).slice(-MAX_INVENTORY_VOLUMES),
+        (await anonymous.list()).filter(({ lineage, isWritten }) => lineage || isWritten).slice(-MAX_INVENTORY_VOLUMES),
       ),
       handle(REMOVE_VOLUME, ({ volume, liveTaskIds }) => remove(volume, liveTaskIds)),
       handle(CREATE_VOLUME, async ({ volume, driver, options, labels }) => {

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { parse, stringify } from 'node:querystring';
 import { z } from 'zod';
 import { COPY_LABEL, MoveMark, UnfinishedMark, type VolumeMark } from '../../../shared/protocol/volume-marks.ts';
+import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import type { VolumeInfo } from '../../docker/client.ts';
 import { PersistentMap } from '../../util/persistent-map.ts';
 import type { HostContext } from '../context.ts';
@@ -59,6 +60,7 @@ export class Marks {
   private readonly context: HostContext;
   private readonly saved: PersistentMap<StoredMoveMark>;
   private readonly label: string;
+  private readonly mutex = new KeyedMutex();
 
   private constructor(context: HostContext, saved: PersistentMap<StoredMoveMark>, label: string) {
     this.context = context;
@@ -72,8 +74,28 @@ export class Marks {
   }
 
   /** The highest-ranking mark of each volume or folder, by its name or path. */
-  async all(): Promise<Map<string, StoredMark>> {
-    const marks = new Map<string, StoredMark>(this.saved.all);
+  all(): Promise<Map<string, StoredMark>> {
+    return this.withImages(new Map(this.saved.all));
+  }
+
+  /** Makes the images again that a prune has removed, for the volumes or folders that are still there. */
+  async restoreImages(isThere: (volume: string) => Promise<boolean>): Promise<void> {
+    if (this.saved.all.size === 0) return;
+    const inImages = await this.withImages(new Map());
+    for (const [volume, mark] of this.saved.all) {
+      if (inImages.has(volume) || !(await isThere(volume))) continue;
+      await this.mutex.take(volume, async () => {
+        if (this.saved.all.get(volume) === mark) await this.write(volume, mark);
+      });
+    }
+  }
+
+  /** Undefined removes the mark. */
+  set(volume: string, mark: StoredMark | undefined): Promise<void> {
+    return this.mutex.take(volume, () => this.write(volume, mark));
+  }
+
+  private async withImages(marks: Map<string, StoredMark>): Promise<Map<string, StoredMark>> {
     for (const { Labels } of await this.context.docker().listImages({ filters: { label: [this.label] } })) {
       const volume = decodeURIComponent(Labels[this.label] ?? '');
       const mark = StoredMark.safeParse(parse(Labels[MARK_LABEL] ?? '')).data;
@@ -82,8 +104,7 @@ export class Marks {
     return marks;
   }
 
-  /** Undefined removes the mark. */
-  async set(volume: string, mark: StoredMark | undefined): Promise<void> {
+  private async write(volume: string, mark: StoredMark | undefined): Promise<void> {
     const api = this.context.docker();
     // Docker reads the labels of an import as a Dockerfile's lines, and a path can have any character.
     const encoded = encodeURIComponent(volume).replaceAll("'", '%27');

@@ -81,6 +81,10 @@ export class FolderMarks {
     await this.marks.set(path, { ...mark, identity: hasFiles(found) ? found?.inode : undefined });
   }
 
+  restore(): Promise<void> {
+    return this.marks.restoreImages(async (path) => (await this.get(path)) !== undefined);
+  }
+
   clear(path: string): Promise<void> {
     return this.marks.set(path, undefined);
   }

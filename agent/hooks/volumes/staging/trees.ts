@@ -1,13 +1,8 @@
 // Lists a tree of files, and finds the files whose content may have changed since an earlier pass.
 import { posix } from 'node:path';
+import { OWN_FOLDERS } from '../own-folders.ts';
 import { startProgram } from './programs.ts';
 
-/** Berth's own folders inside a user's folder. No copy includes them. */
-export const OWN_FOLDERS = ['.berth-staging-*', '.berth-superseded-*'];
-
-export function isOwnFolder(name: string): boolean {
-  return OWN_FOLDERS.some((pattern) => name.startsWith(pattern.slice(0, -1)));
-}
 /**
  * A file that changed this shortly before a pass is compared again in the next. Two writes can share a timestamp, and a
  * write sets the time before its data lands.
