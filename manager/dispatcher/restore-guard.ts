@@ -19,6 +19,7 @@ import {
   doubtUnwritten,
   stopAwaiting,
   stopAwaitingFound,
+  waitingFor,
 } from '../core/commands/restore/unheard-nodes.ts';
 import { baseOf, holdsRoom, isWanted, someOf } from '../core/state/queries.ts';
 import { Random } from '../core/state/random.ts';
@@ -186,7 +187,11 @@ export class RestoreGuard {
     const { state } = this.parts;
     if (!state.cluster.restored) return { backupTakenAt: null, nodes: [] };
     const backupTakenAt = new Date(state.cluster.restored.backupAtMs).toISOString();
-    return this.dryRun((volumes) => ({ backupTakenAt, nodes: this.nodes().map(withoutMoved(state)), volumes }));
+    return this.dryRun((volumes) => {
+      const waiting = waitingFor(state, this.unheard());
+      const nodes = this.nodes().map(withoutMoved(state));
+      return { backupTakenAt, nodes, volumes, ...(waiting.length > 0 && { waiting }) };
+    });
   }
 
   /** Ends the hold. There is no actor if it ends by itself, because the nodes were found to match the store. */
@@ -250,12 +255,13 @@ export class RestoreGuard {
     }));
   }
 
-  /** Follows the later volume moves as confirming would, lets `look` see the result, and undoes it all. */
+  /** Follows the later volume moves and pins slots as confirming would, lets `look` see the result, and undoes it all. */
   private dryRun<Result>(view: (moved: MovedVolume[]) => Result): Result {
     const { state, clock } = this.parts;
     const tx = new Transaction(state, clock.nowMs(), new Random('plan'), true);
     return state.dryRun(() => {
       const moved = followLaterMoves(tx, this.surveys);
+      for (const nodeId of this.unheard()) doubtUnwritten(tx, nodeId);
       awaitUnheardNodes(tx, this.differences, this.unheard());
       return view(moved);
     });

@@ -31,6 +31,8 @@ export const RestoreStatus = z.object({
     }),
   ),
   volumes: z.array(MovedVolume).optional(),
+  /** The services that confirming makes wait for a node that has not been heard, since their data may be there. */
+  waiting: z.array(z.object({ service: z.string(), node: z.string() })).optional(),
 });
 
 export type MovedVolume = z.infer<typeof MovedVolume>;

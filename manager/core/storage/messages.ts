@@ -124,6 +124,9 @@ export function failoverHint(state: State, service: string): string | undefined 
   if (!node) return undefined;
   // A copy that may be the last one outlasts the key that asked for it.
   const first = state.services.get(standby.service)?.standby ? '' : 'once it is deployed with x-berth.standby again, ';
+  const isAutomatic = standby.isLeased && !standby.problem && !isAnswering(state, standby.liveNodeId);
+  if (isAutomatic && state.services.get(standby.service)?.standby?.failover === 'auto')
+    return `it fails over to ${node.name} by itself once its lease has run out, or "berth failover ${standby.service}" asks for that`;
   return `${first}"berth failover ${standby.service}" goes to the standby's copy on ${node.name}`;
 }
 

@@ -175,6 +175,10 @@ export function unnamedVolume(service: string, target: string): string {
 /** As a pin's target, it stands for whatever anonymous volumes the slot may have on a node that has not been heard. */
 export const ANY_TARGET = '/any-volume';
 
+export function isAnyVolume({ kind, name }: Data): boolean {
+  return kind === 'volume' && name.endsWith(`:${ANY_TARGET}`);
+}
+
 export function isUnnamed({ kind, name }: Data): boolean {
   return kind === 'volume' && name.includes(':/');
 }
@@ -315,8 +319,7 @@ export function isAnonymousData(data: Data): boolean {
 
 export function describe(data: Data): string {
   const { kind, name } = data;
-  if (isUnnamed(data) && name.endsWith(`:${ANY_TARGET}`))
-    return 'any anonymous volume that it has written since the backup';
+  if (isAnyVolume(data)) return 'any data that it wrote since the backup';
   if (isAnonymousData(data)) return `the anonymous volume ${shortVolumeName(name)}`;
   return kind === 'path' ? name : `the ${kind.replace('-', ' ')} ${name}`;
 }

@@ -9,11 +9,11 @@ import type { Transaction } from '../state/transaction.ts';
 import type { Inventory } from '../state/volumes.ts';
 import { setAsideKey } from '../state/volumes.ts';
 import {
-  ANY_TARGET,
   anonymousPinsOf,
   dataOf,
   holdsData,
   isAnonymousData,
+  isAnyVolume,
   isSoleReplica,
   isUnnamed,
   type Mounted,
@@ -209,7 +209,7 @@ function pinAnonymous(state: State, task: Task, node: Node): void {
 function dropPinOnAnyVolume(state: State, task: Task): void {
   for (const pin of state.pins.anonymousByService.of(task.spec.service).values()) {
     const isOwn = pin.nodeId === task.nodeId && pin.slot === baseOf(task);
-    if (isOwn && pin.target === ANY_TARGET) state.pins.tables.pin.delete(pinKey(pin));
+    if (isOwn && isAnyVolume(pin)) state.pins.tables.pin.delete(pinKey(pin));
   }
 }
 

@@ -2,12 +2,13 @@
 // anonymous volume on one of those, and only that node knows.
 
 import { isEligible } from '../../scheduler/affinity/groups.ts';
+import { nodeNameOf } from '../../state/find.ts';
 import { type Pin, pinKey } from '../../state/pins.ts';
 import { isJob, isWanted } from '../../state/queries.ts';
 import type { Node, Service } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
-import { ANY_TARGET, isSoleReplica, stickyOf, unnamedVolume } from '../../storage/mounts.ts';
+import { ANY_TARGET, isAnyVolume, isSoleReplica, stickyOf, unnamedVolume } from '../../storage/mounts.ts';
 import { hadContainer, pinsHolding, pinTask } from '../../storage/pinning.ts';
 import { pinAnonymousVolume } from '../volumes/takeover.ts';
 import { type Difference, taskIdIn } from './history.ts';
@@ -46,7 +47,7 @@ function awaitOneOf(state: State, service: Service, slot: string, nodeIds: strin
 }
 
 function awaitingPins(state: State): Pin[] {
-  return [...state.pins.tables.pin.values()].filter(({ isAnonymous, target }) => isAnonymous && target === ANY_TARGET);
+  return [...state.pins.tables.pin.values()].filter(isAnyVolume);
 }
 
 /**
@@ -89,4 +90,16 @@ export function stopAwaiting({ state }: Transaction, nodeId: string, taskIds: st
     const service = state.services.get(pin.service);
     if (service) awaitOneOf(state, service, pin.slot, unheard);
   }
+}
+
+/** The services that are pinned to one of these nodes. */
+export function waitingFor(state: State, unheard: string[]): { service: string; node: string }[] {
+  return unheard.flatMap((nodeId) => {
+    const pins = [...state.pins.byNode.of(nodeId).values()].filter((pin) => {
+      const spec = state.services.get(pin.service)?.spec;
+      return spec && pinsHolding(state, spec, pin.slot).includes(pin);
+    });
+    const services = [...new Set(pins.map(({ service }) => service))].sort();
+    return services.map((service) => ({ service, node: nodeNameOf(state, nodeId) }));
+  });
 }

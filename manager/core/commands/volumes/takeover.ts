@@ -1,7 +1,9 @@
 // A new service takes over the anonymous volumes of the Compose project, Swarm stack or earlier cluster that it
 // replaces.
 
+import { parseConstraint } from '../../../../shared/constraints/index.ts';
 import type { StackSpec } from '../../../../shared/model/spec.ts';
+import { shortVolumeName } from '../../../../shared/model/storage.ts';
 import { sharedDataMount, writerOf } from '../../../../shared/model/writers.ts';
 import type { ForeignWriter, LeftVolume } from '../../../../shared/protocol/volumes.ts';
 import type { Pin } from '../../state/pins.ts';
@@ -26,11 +28,16 @@ export function newSoleServices(state: State, { name: stack, services }: StackSp
     .filter((name) => !state.services.get(name));
 }
 
-/** For each service and mount target that has no pin yet, the volumes that nodes have for it, newest first. */
+/** For each service and mount target that has no pin yet, the volumes that nodes have for it. Those on nodes that meet its constraints come first, and then the newest. */
 function candidateVolumes(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): OnNode<LeftVolume>[][] {
   const services = new Set(newSoleServices(state, stack));
   const candidates = new Map<string, OnNode<LeftVolume>[]>();
-  for (const each of left.toSorted((a, b) => b.sinceMs - a.sinceMs)) {
+  const fits = ({ service, node }: OnNode<LeftVolume>): number => {
+    const { constraints = [] } =
+      stack.services.find(({ name }) => `${stack.name}_${name}` === service)?.task.placement ?? {};
+    return Number(constraints.every((text) => parseConstraint(text).holds(node)));
+  };
+  for (const each of left.toSorted((a, b) => fits(b) - fits(a) || b.sinceMs - a.sinceMs)) {
     const { service, target, volume, node } = each;
     const isPinned = [...state.pins.byService.of(service).values()].some((pin) => pin.target === target);
     const isGivenUp =
@@ -44,11 +51,12 @@ function candidateVolumes(state: State, stack: StackSpec, left: OnNode<LeftVolum
 
 /** Risk: two nodes have an anonymous volume for one service, which could start on the wrong one. */
 export function takeoverRisks(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): string[] {
-  return candidateVolumes(state, stack, left).flatMap(([latest, other]) =>
-    latest && other
-      ? `${latest.service} has left an anonymous volume at ${latest.target} on both ${latest.node.name} and ${other.node.name}, and would start on the later one, on ${latest.node.name}`
-      : [],
-  );
+  const where = ({ volume, node }: OnNode<LeftVolume>): string => `${shortVolumeName(volume)} on ${node.name}`;
+  return candidateVolumes(state, stack, left).flatMap(([first, other]) => {
+    if (!first || !other) return [];
+    const age = first.sinceMs >= other.sinceMs ? 'later' : 'earlier';
+    return `${first.service} has left two anonymous volumes at ${first.target}, ${where(first)} and ${where(other)}, and would start on the ${age} one, on ${first.node.name}; a node.hostname constraint chooses`;
+  });
 }
 
 /**

@@ -8,6 +8,7 @@ import {
   describe,
   holdsData,
   isAnonymousData,
+  isAnyVolume,
   isSetAside,
   isUnnamed,
   nodesWith,
@@ -20,6 +21,7 @@ import type { MountAffinity } from './mount-affinity.ts';
 
 export function whereItIs(state: State, { mounted, nodes }: MountAffinity): string {
   const names = [...nodes].map(([id, name]) => (state.nodes.get(id) ? name : `${name} (removed from the cluster)`));
+  if (isAnyVolume(mounted)) return `since the backup, it may have written data on ${listInWords(names)}`;
   const isUnmounted = [...nodes.keys()].every((id) => storageOn(state, id, mounted)?.isUnmounted);
   return `${describe(mounted)} is on ${listInWords(names.sort())}${isUnmounted ? ', where its disk is not mounted' : ''}`;
 }
@@ -61,6 +63,7 @@ function waysWithoutCopy(state: State, { strength, mounted, nodes }: MountAffini
   const unpin = unpinCommand(mounted, only);
   if (kind === 'path' && strength !== 'pin')
     return `mount or copy it on ${to === 'NODE' ? 'a node that it can run on' : to}; ${unpin} lets it start without those files`;
+  if (isAnyVolume(mounted)) return `it goes on once ${there} is back; ${unpin} lets it start empty`;
   if (isUnnamed(mounted)) {
     // A current agent names the volume with its next report.
     const canName = isAtLeast(state.nodesByName.get(only)?.agentVersion ?? '', SINCE.storageFacts);

@@ -12,7 +12,11 @@ import {
   stopServices,
 } from '../../../../manager/core/commands/stacks.ts';
 import { beginMove, finishMove } from '../../../../manager/core/commands/volumes/moves.ts';
-import { otherComposeName, takeOverVolumes } from '../../../../manager/core/commands/volumes/takeover.ts';
+import {
+  otherComposeName,
+  takeOverVolumes,
+  takeoverRisks,
+} from '../../../../manager/core/commands/volumes/takeover.ts';
 import { proposeMove } from '../../../../manager/core/plan/volume-move.ts';
 import { recordPaths } from '../../../../manager/core/storage/inventory.ts';
 import { allLocations } from '../../../../manager/core/storage/locations.ts';
@@ -758,3 +762,21 @@ test("a library's reader doesn't leave it for a node whose disk is not mounted, 
   expect(world.up().map(({ node }) => node)).not.toContain('n2');
   expect(see(world, { '/mnt/films': 'unmounted files missing' }).live(5000).home()).toBe('n2');
 });
+
+test.each([
+  [[], 'later one, on n2', 'n2'],
+  [['node.hostname == n1'], 'earlier one, on n1', 'n1'],
+])(
+  'of two anonymous volumes that were left for a service, the constraints %j take the %s',
+  (constraints, words, home) => {
+    const world = new World();
+    const stack = stackOf({ db: service({ placement: { constraints } }) });
+    const left = ['n1', 'n2'].map((name, index) => ({
+      ...{ volume: String(index).repeat(64), service: 'demo_db', target: '/data', sinceMs: index, isWritten: true },
+      node: world.node(name),
+    }));
+    expect(takeoverRisks(world.state, stack, left)).toEqual([expect.stringContaining(words)]);
+    world.run((tx) => takeOverVolumes(tx, stack, left));
+    expect([...world.state.pins.tables.pin.values()]).toMatchObject([{ nodeName: home }]);
+  },
+);

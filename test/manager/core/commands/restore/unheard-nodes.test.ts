@@ -4,6 +4,7 @@ import {
   awaitUnheardNodes,
   stopAwaiting,
   stopAwaitingFound,
+  waitingFor,
 } from '../../../../../manager/core/commands/restore/unheard-nodes.ts';
 import { unpinOnRequest } from '../../../../../manager/core/storage/repinning.ts';
 import { service, World } from '../../../world.ts';
@@ -24,7 +25,8 @@ function confirmed({ status = UNWRITTEN, differenceOf = (name) => ({ newer: [], 
 }
 
 test('a slot that no heard node has waits for the others, until the user gives that up', () => {
-  const { world } = confirmed();
+  const { world, n2, n3 } = confirmed();
+  expect(waitingFor(world.state, [n2, n3])).toEqual([{ service: 'demo_db', node: 'n2' }]);
   expect(world.live(60_000).up()).toEqual([]);
   expect(JSON.stringify(world.why('demo_db'))).toContain('berth volume unpin demo_db:/any-volume --node n2');
   expect(world.do(unpinOnRequest, { name: 'demo_db:/any-volume', node: 'n2' }).live(60_000).home()).toBe('n1');
