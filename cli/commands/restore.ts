@@ -4,7 +4,8 @@ import type { Restored } from '../../manager/index.ts';
 import type { RestoreStatus } from '../../shared/api/restore.ts';
 import { describeMoved } from '../../shared/api/restore-text.ts';
 import { decryptBackup } from '../../shared/util/backup-file.ts';
-import { InputError, messageOf } from '../../shared/util/errors.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import { whyUnreadable } from '../../shared/util/fs.ts';
 import { plural } from '../../shared/util/quantity.ts';
 import type { Context } from '../context.ts';
 import { backupSecret } from '../daemon/backup-flags.ts';
@@ -22,13 +23,19 @@ interface RestoreFlags extends StoreFlags, RepositoryFlags {
 }
 
 /** How the nodes differ from the restored state, and what confirming does (or has begun to do) about it. */
-function statusLines({ backupTakenAt, nodes, volumes = [] }: RestoreStatus, isConfirmed: boolean): string[] {
+function statusLines(
+  { backupTakenAt, nodes, volumes = [], waiting = [] }: RestoreStatus,
+  isConfirmed: boolean,
+): string[] {
   if (backupTakenAt === null) return ['No restore is waiting to be confirmed.'];
   const lines = nodes.flatMap(({ name, heard, newer, gone }) => [
     ...(heard ? [] : [`${name}: has not connected; if it turns out to be ahead, the manager waits again`]),
+    ...waiting.flatMap(({ service, node }) =>
+      node === name ? `${name}: ${service} waits for this node, which may have its data` : [],
+    ),
     ...(heard && newer.length + gone.length === 0 ? [`${name}: has the same containers`] : []),
     ...newer.map((task) => `${name}: stop ${task}, which is newer`),
-    ...gone.map((task) => `${name}: start ${task}, which it no longer has`),
+    ...gone.map((task) => `${name}: start ${task}, which it doesn't have`),
   ]);
   const heading = isConfirmed
     ? `Confirmed. The cluster is going back to ${backupTakenAt}:`
@@ -53,7 +60,7 @@ function restoredLines({ backupTakenAt, nodes, services, managerNodes }: Restore
 async function load({ dataDir, output }: Context, file: string, flags: RestoreFlags): Promise<void> {
   const etcd = await etcdSettings(flags);
   const bytes = await readFile(file).catch((error: unknown) => {
-    throw new InputError(`can't read ${file}: ${messageOf(error)}`);
+    throw new InputError(`can't read ${file}: ${whyUnreadable(error)}`);
   });
   const content = await decryptBackup(bytes, () => backupSecret(flags.keyFile, 'read'), file);
   const { restoreBackup } = await import('../../manager/index.ts');

@@ -2,6 +2,7 @@ import { createReadStream } from 'node:fs';
 import type { Command } from 'commander';
 import type { ObjectChange, ObjectView } from '../../shared/api/secrets.ts';
 import { InputError } from '../../shared/util/errors.ts';
+import { hasCode } from '../../shared/util/fs.ts';
 import type { Context } from '../context.ts';
 import { examples } from '../flags.ts';
 import { table } from '../output/table.ts';
@@ -27,7 +28,9 @@ async function readContent(file: string | undefined): Promise<Buffer> {
   const isPiped = file === undefined || file === '-';
   const what = isPiped ? 'standard input' : 'the file';
   const bytes = await readBytes(isPiped ? process.stdin : createReadStream(file)).catch((error: unknown) => {
-    throw new InputError(`can't send ${what}: ${unsendable(error).message}`);
+    // The argument is not shown, since it may be the secret itself.
+    const hint = isPiped ? '' : '; the second argument names a file, and a value goes on standard input';
+    throw new InputError(`can't send ${what}: ${unsendable(error).message}${hasCode(error, 'ENOENT') ? hint : ''}`);
   });
   if (bytes.length === 0) throw new InputError(`${what} is empty`);
   return bytes;

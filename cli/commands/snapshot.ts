@@ -13,6 +13,7 @@ import { type ForceFlag, forceOption, withConfirmation } from '../deploy/confirm
 import { awaitMove, followStart, namesIn } from '../deploy/moves.ts';
 import { printOutcome } from '../deploy/rollout.ts';
 import { allStacksOption, detachOption, durationMs, examples, listedScope, nonEmpty } from '../flags.ts';
+import { withInterruptNotice } from '../output/interrupt.ts';
 import { listLines, notCoveredLines, savedLine, setupLine, subjectOf, toSecond } from '../output/snapshots.ts';
 
 const POLL_MS = 200;
@@ -24,6 +25,14 @@ const INTERRUPTED = {
   create: 'the manager restarted before the snapshot was whole; "berth snapshot ls" shows what was saved',
   check: 'the manager restarted during the check; run it again',
   restore: 'the manager restarted during the restore; "berth events" shows if any data was put in place; run it again',
+};
+
+/** What Ctrl-C prints. */
+const GOES_ON = {
+  create: 'The snapshot goes on. "berth snapshot ls" shows it when it is saved.',
+  check: 'The check goes on. "berth events" will tell how it went.',
+  restore:
+    'The restore goes on, and will replace the data. What it replaces is kept: "berth volume ls" then shows that as superseded.',
 };
 
 interface WaitFlags {
@@ -39,7 +48,7 @@ function waits(command: Command): Command {
 }
 
 /** Polls a run until it has ended, and prints its steps. `onPoll` sees each answer. */
-async function follow(
+async function poll(
   { api, output }: Context,
   first: SnapshotRun,
   timeoutMs: number | undefined,
@@ -74,6 +83,15 @@ async function follow(
     [dueMs, isSaid] = [nowMs + BYTES_EVERY_MS, true];
   }
   return run;
+}
+
+function follow(...args: Parameters<typeof poll>): Promise<SnapshotRun> {
+  const [context, { kind }] = args;
+  return withInterruptNotice(
+    context,
+    () => GOES_ON[kind],
+    () => poll(...args),
+  );
 }
 
 function finish({ output }: Context, run: SnapshotRun, lines: string[]): void {

@@ -4,11 +4,13 @@ import { type Command, Option } from 'commander';
 import type { UpgradeMember, UpgradeView } from '../../shared/api/upgrade.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
+import { whyUnreadable } from '../../shared/util/fs.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
 import { pause } from '../../shared/util/wait.ts';
 import { RetryPolicy } from '../client/reconnect.ts';
 import type { Context } from '../context.ts';
 import { detachOption, durationMs, durationOfAtLeast, examples } from '../flags.ts';
+import { withInterruptNotice } from '../output/interrupt.ts';
 
 const POLL_MS = 250;
 /** Longer than a manager takes to try a new version and go back, at the default --start-timeout. */
@@ -31,7 +33,7 @@ const nameOf = ({ kind, name }: UpgradeMember): string => (kind === 'manager' ? 
 
 async function sendPackage({ api }: Context, file: string, startTimeoutMs: number): Promise<void> {
   const handle = await open(file).catch((error: unknown) => {
-    throw new InputError(`can't read ${file}: ${messageOf(error)}`);
+    throw new InputError(`can't read ${file}: ${whyUnreadable(error)}`);
   });
   try {
     if (!(await handle.stat()).isFile()) throw new InputError('it is not a file; give the .tgz that "npm pack" makes');
@@ -120,24 +122,19 @@ async function report(context: Context, file: string | undefined, flags: Flags):
 }
 
 async function upgrade(context: Context, file: string | undefined, flags: Flags): Promise<void> {
-  const { api, output } = context;
+  const { api } = context;
   const startTimeoutMs = flags.startTimeout;
   let notice = INTERRUPTED.asking;
-  const interrupted = (): void => {
-    // A terminal has just echoed "^C" on this line.
-    output.printStderr(output.stderr.isTTY ? `\n${notice}` : notice);
-    // The process ends by the signal, so that a shell script which runs it stops too.
-    process.kill(process.pid, 'SIGINT');
-  };
-  process.once('SIGINT', interrupted);
-  try {
-    if (file === undefined) await api.call('POST /v1/upgrade', { query: { startTimeoutMs } });
-    else await sendPackage(context, file, startTimeoutMs);
-    notice = INTERRUPTED.accepted;
-    await report(context, file, flags);
-  } finally {
-    process.off('SIGINT', interrupted);
-  }
+  await withInterruptNotice(
+    context,
+    () => notice,
+    async () => {
+      if (file === undefined) await api.call('POST /v1/upgrade', { query: { startTimeoutMs } });
+      else await sendPackage(context, file, startTimeoutMs);
+      notice = INTERRUPTED.accepted;
+      await report(context, file, flags);
+    },
+  );
 }
 
 export function addUpgrade(program: Command, context: Context): void {

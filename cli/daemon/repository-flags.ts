@@ -2,7 +2,8 @@
 import { readFile } from 'node:fs/promises';
 import { InvalidArgumentError, Option } from 'commander';
 import { isResticVariable, type RepositoryAccess, readRepository } from '../../shared/model/restic.ts';
-import { InputError, messageOf } from '../../shared/util/errors.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import { whyUnreadable } from '../../shared/util/fs.ts';
 import { nonEmpty, readSinceMs } from '../flags.ts';
 
 export interface RepositoryFlags {
@@ -46,7 +47,7 @@ export function atOption(): Option {
 /** Decodes as restic does: UTF-8, or UTF-16 after a byte order mark. */
 async function readText(file: string): Promise<string> {
   const bytes = await readFile(file).catch((error: unknown) => {
-    throw new InputError(`can't read ${file}: ${messageOf(error)}`);
+    throw new InputError(`can't read ${file}: ${whyUnreadable(error)}`);
   });
   const encoding = { fffe: 'utf-16le', feff: 'utf-16be' }[bytes.toString('hex', 0, 2)] ?? 'utf-8';
   try {

@@ -15,7 +15,8 @@ const LOG_LINES = 10;
 const ANSWER_TIMEOUT_MS = 5000;
 const MAX_LOGS_FETCHED = 10;
 
-const STAYS = 'stays in place and the cluster keeps trying; `berth ps` shows how it goes.';
+const STAYS =
+  'stays in place and the cluster keeps trying; `berth ps` shows how it goes, and `berth why` what to change.';
 const KEEPS_TRYING = `The change ${STAYS}`;
 
 async function lastLogLines(api: ManagerApi, taskId: string): Promise<string[]> {

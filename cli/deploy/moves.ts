@@ -7,6 +7,7 @@ import { formatBytes, formatDuration } from '../../shared/util/quantity.ts';
 import { pause } from '../../shared/util/wait.ts';
 import { RetryPolicy } from '../client/reconnect.ts';
 import type { Context } from '../context.ts';
+import { withInterruptNotice } from '../output/interrupt.ts';
 import type { Rollout } from './rollout.ts';
 import { followRollout, printOutcome, servicesOf } from './rollout.ts';
 
@@ -52,9 +53,10 @@ async function watch({ api, output }: Context, first: MoveView, timeoutMs: numbe
   return move;
 }
 
-function keptLines({ kept = [] }: MoveView): string[] {
+function keptLines({ kind, to, kept = [] }: MoveView): string[] {
   return kept.map(({ name, node, state }) => {
-    const what = state === 'original' ? 'The original' : 'What it replaces';
+    const ofFailover = node === to ? `An older copy on ${node}` : `What ${node} had, with its latest writes,`;
+    const what = state === 'original' ? 'The original' : kind === 'failover' ? ofFailover : 'What it replaces';
     return isVolumeName(name)
       ? `${what} is kept until \`berth volume rm ${shortVolumeName(name)} --node ${node}\`.`
       : `${what} is kept in ${name} on ${node}, until you delete it.`;
@@ -80,14 +82,15 @@ export async function awaitMove(
   { subject, done, timeout }: MoveReport,
 ): Promise<MoveView> {
   const { output } = context;
-  const last = await watch(context, begun, timeout ?? Infinity);
+  const cancel = `berth volume move ${shortVolumeName(begun.volumes[0] ?? '')} --cancel`;
+  const notice = (): string => `The ${begun.kind ?? 'move'} goes on. "${cancel}" stops it.`;
+  const last = await withInterruptNotice(context, notice, () => watch(context, begun, timeout ?? Infinity));
   if (last.state === 'moved') {
     output.print([...done(last), ...keptLines(last)]);
     return last;
   }
   output.result(last, () => []);
   if (last.state === 'undone') throw new Error(`${subject} stays on ${begun.from}, as it was: ${last.reason}`);
-  const cancel = `berth volume move ${shortVolumeName(begun.volumes[0] ?? '')} --cancel`;
   const nextStep = `run the command again to follow it, or stop it with "${cancel}"`;
   throw new Error(`${subject} is still being moved after ${formatDuration(timeout ?? 0)}; ${nextStep}`);
 }

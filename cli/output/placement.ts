@@ -84,7 +84,7 @@ function leftOut(count: number, noun: string): string[] {
 
 export function explanationLines({ service, summary, groups, troubles, notes = [], fix }: Explanation): string[] {
   const paragraphs = [
-    [summary.includes(service) ? summary : `${service}: ${summary}`, ...notes],
+    [summary.split('(')[0]?.includes(service) ? summary : `${service}: ${summary}`, ...notes],
     [
       ...troubles
         .slice(0, MAX_TROUBLES)

@@ -31,6 +31,8 @@ export function nextRunMs({ cron, timezone = 'UTC' }: Schedule, afterMs: number)
     while (isRepeat(dueMs)) dueMs = times.next().getTime();
     return dueMs;
   } catch (error) {
-    throw new InputError(`"${cron}" is not a schedule: ${messageOf(error)}`);
+    throw new InputError(
+      `"${cron}" is not a schedule: ${messageOf(error).replace(/^Constraint error, got value (\S+) expected range/, '$1 is not in')}`,
+    );
   }
 }

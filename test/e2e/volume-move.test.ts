@@ -113,7 +113,10 @@ test('a move outlasts the death of the CLI, the manager and both agents, and kee
   const writing = gate('n2', 'write');
   const first = cluster.follow('volume', 'move', 'demo_data', 'n2');
   await writing.reached();
-  await first.stop();
+  await eventually(() => first.log.includes('Copying'), { intervalMs: 20 });
+  first.signal('SIGINT');
+  await first.exited();
+  expect(first.log).toContain('The move goes on. "berth volume move demo_data --cancel" stops it.');
   const second = cluster.follow('volume', 'move', 'demo_data', 'n2');
   await eventually(() => second.log.includes('Copying'), { intervalMs: 20 });
   const verifying = await killed(cluster.agents.n1, writing, () => gate('n2', 'verify'));
@@ -168,6 +171,12 @@ test('when the node that it was moved to is away, the original is not removed, a
     'demo_logs n1 superseded',
     'demo_logs n2 present',
   ]);
+});
+
+test('the marks that a prune removes come back while the agent runs', async () => {
+  const marks = ['--filter', 'label=berth.marked-volume=demo_data'];
+  await untilPasses(async () => expect(await lab.docker('n2', 'image', 'prune', '-af', ...marks)).toContain('mark-'));
+  await untilPasses(async () => expect(await lab.docker('n2', 'images', ...marks)).toContain('berth-volume-mark-'));
 });
 
 test('an old copy that has lost some files is gone back to only when forced', async () => {

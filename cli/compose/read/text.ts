@@ -2,6 +2,7 @@ import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { isAbsolute, relative } from 'node:path';
 import { InputError } from '../../../shared/util/errors.ts';
+import { whyUnreadable } from '../../../shared/util/fs.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
 import { readAtMost } from '../../../shared/util/streams.ts';
 import { printable } from '../../output/text.ts';
@@ -16,14 +17,6 @@ export interface Source {
   file: string;
   text: string;
 }
-
-const REASONS: Record<string, string> = {
-  ENOENT: 'no such file',
-  ENOTDIR: 'no such file',
-  EISDIR: 'it is a folder',
-  EACCES: 'permission denied',
-  ERR_ENCODING_INVALID_ENCODED_DATA: 'it is not UTF-8 text; save it as UTF-8',
-};
 
 /** Even an empty file costs this much of the budget, which limits how many files a project can open. */
 const FILE_COST_BYTES = 4096;
@@ -44,8 +37,7 @@ export async function readText(path: string, limitBytes: number, refuse: (reason
     const bytes = await readAtMost(path === STDIN ? process.stdin : createReadStream(path), limitBytes);
     if (bytes) return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
   } catch (error) {
-    const code = (error as NodeJS.ErrnoException).code ?? 'unknown error';
-    return refuse(REASONS[code] ?? code);
+    return refuse(whyUnreadable(error));
   }
   return refuse(`it is larger than the limit of ${formatBytes(limitBytes)}`);
 }

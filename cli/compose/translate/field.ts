@@ -1,5 +1,6 @@
 import type { z } from 'zod';
 import { InputError } from '../../../shared/util/errors.ts';
+import { nearest } from '../../../shared/util/suggest.ts';
 import { printable } from '../../output/text.ts';
 import { EXTENSION } from '../schema/shapes.ts';
 import { compareText, didYouMean, type Node, showKey } from '../tree.ts';
@@ -65,7 +66,7 @@ export class Field {
     return path.split('.').reduce((field: Field | undefined, key) => field?.get(key), this);
   }
 
-  /** The keys that have a value and were never read. Keys below such a key are not listed. */
+  /** The keys that have a value and were never read. Keys below such a key are not listed, nor are other tools' `x-` keys. */
   *unapplied(path = ''): Generator<{ key: string; node: Node }> {
     for (const item of this.items) yield* item.unapplied(path);
     for (const [name, node] of this.node.entries) {
@@ -73,7 +74,7 @@ export class Field {
       const asked = this.#asked.get(name);
       if (asked) yield* asked.unapplied(key);
       else if (name === EXTENSION) yield* new Field(node).unapplied(key);
-      else if (!name.startsWith('x-') && hasValue(node)) yield { key, node };
+      else if ((!name.startsWith('x-') || nearest(name, [EXTENSION], 1)) && hasValue(node)) yield { key, node };
     }
   }
 

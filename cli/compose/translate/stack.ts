@@ -2,6 +2,7 @@ import { MAX_SERVICES_PER_STACK, ServiceSpec, type StackSpec } from '../../../sh
 import { ServiceName } from '../../../shared/model/values.ts';
 import { canonicalJson } from '../../../shared/util/canonical.ts';
 import type { LoadedProject } from '../load.ts';
+import { EXTENSION } from '../schema/shapes.ts';
 import { formatPlace, type Node } from '../tree.ts';
 import type { Draft, LocalStack } from './draft.ts';
 import { Field } from './field.ts';
@@ -22,7 +23,8 @@ export async function toStackSpec(loaded: LoadedProject, { mayBeEmpty = false } 
     warnings.add(`${formatPlace(node.origin.keyAt ?? node.origin.at)}: ${owner}: ${message}`);
   };
   const warnUnapplied = (owner: string, field: Field): void => {
-    for (const { key, node } of field.unapplied()) warn(owner, node, `${key} is not applied`);
+    for (const { key, node } of field.unapplied())
+      warn(owner, node, `${key} is not applied${/(^|\.)x-[^.]*$/.test(key) ? `; did you mean ${EXTENSION}?` : ''}`);
   };
 
   const [active, keep] = [listed.entries, loaded.inactive];

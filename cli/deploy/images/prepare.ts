@@ -64,7 +64,8 @@ async function feasible({ engine, purpose, warn }: Preparation, orders: BuildOrd
     if (!cause) return true;
     const message = `${build.place}: service ${service} can't be built: ${cause}`;
     if (build.isNamed) warn(`${message}; ${image} is used as it is`);
-    else if (purpose === 'deploy') throw new InputError(`${message}; with --no-build it keeps the image that it has`);
+    else if (purpose === 'deploy')
+      throw new InputError(`${message}; with --no-build a service that is deployed keeps its image`);
     else warn(`${message}; a deploy would fail, unless with --no-build`);
     return false;
   });

@@ -73,12 +73,12 @@ test.each([
   ['healthcheck: {disable: true}', { healthcheck: { test: ['NONE'] } }],
   ['stop_signal: SIGINT\nstop_grace_period: 1m30s', { stopSignal: 'SIGINT', stopGraceMs: 90_000 }],
   [
-    'deploy: {resources: {limits: {cpus: "0.5", memory: 2M, pids: 9}, reservations: {cpus: 0.25, memory: 1M}}}',
-    { limits: { cpus: 0.5, memoryBytes: 2 * MIB, pids: 9 }, reservations: { cpus: 0.25, memoryBytes: MIB } },
+    'deploy: {resources: {limits: {cpus: "0.5", memory: 8M, pids: 9}, reservations: {cpus: 0.25, memory: 1M}}}',
+    { limits: { cpus: 0.5, memoryBytes: 8 * MIB, pids: 9 }, reservations: { cpus: 0.25, memoryBytes: MIB } },
   ],
   [
-    'cpus: 2\nmem_limit: 2m\nmem_reservation: 1m\npids_limit: -1',
-    { limits: { cpus: 2, memoryBytes: 2 * MIB }, reservations: { memoryBytes: MIB } },
+    'cpus: 2\nmem_limit: 8m\nmem_reservation: 1m\npids_limit: -1',
+    { limits: { cpus: 2, memoryBytes: 8 * MIB }, reservations: { memoryBytes: MIB } },
   ],
   ['x-note: 1\ndeploy: {x-note: 1}\ncap_add: []', {}],
 ])('%j is applied without a warning', async (lines, fields) => {
@@ -139,6 +139,8 @@ test('services of inactive profiles are kept', async () => {
 
 test.each([
   [web('cpu_count: 2'), '4:5: service web: cpu_count is not applied'],
+  [web('x-breth: {standby: {}}\nx-other: 1'), 'service web: x-breth is not applied; did you mean x-berth?'],
+  [web('mem_limit: 512'), 'Docker refuses a memory limit below 6m'],
   [web('ports: [{target: 80, name: http}]'), 'service web: ports.name is not applied'],
   [web('network_mode: host\nports: [80]'), 'ports is not applied, since the network_mode is host'],
   [web('deploy: {mode: global, replicas: 2}'), 'since the mode is global'],
