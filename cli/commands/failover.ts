@@ -3,6 +3,7 @@ import type { Context } from '../context.ts';
 import { type ForceFlag, forceOption, withConfirmation } from '../deploy/confirm.ts';
 import { followMove } from '../deploy/moves.ts';
 import { detachOption, durationMs, examples } from '../flags.ts';
+import { whileAsking } from '../output/interrupt.ts';
 
 interface Flags extends ForceFlag {
   detach?: boolean;
@@ -28,7 +29,9 @@ export function addFailover(program: Command, context: Context): void {
     .action(async (typed: string, flags: Flags) => {
       const name = await names.service(typed);
       const begun = await withConfirmation(context, flags, (force) =>
-        api.call('POST /v1/services/:name/failover', { params: { name }, query: { force } }),
+        whileAsking(context, 'failover', () =>
+          api.call('POST /v1/services/:name/failover', { params: { name }, query: { force } }),
+        ),
       );
       output.print([`Switching ${begun.services.join(', ')} from ${begun.from} to the standby on ${begun.to}`]);
       if (flags.detach) return output.result(begun, () => []);

@@ -33,7 +33,7 @@ function statusLines(
     ...waiting.flatMap(({ service, node }) =>
       node === name ? `${name}: ${service} waits for this node, which may have its data` : [],
     ),
-    ...(heard && newer.length + gone.length === 0 ? [`${name}: has the same containers`] : []),
+    ...(heard && newer.length + gone.length === 0 ? [`${name}: nothing to start or stop`] : []),
     ...newer.map((task) => `${name}: stop ${task}, which is newer`),
     ...gone.map((task) => `${name}: start ${task}, which it doesn't have`),
   ]);

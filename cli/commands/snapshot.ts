@@ -13,7 +13,7 @@ import { type ForceFlag, forceOption, withConfirmation } from '../deploy/confirm
 import { awaitMove, followStart, namesIn } from '../deploy/moves.ts';
 import { printOutcome } from '../deploy/rollout.ts';
 import { allStacksOption, detachOption, durationMs, examples, listedScope, nonEmpty } from '../flags.ts';
-import { withInterruptNotice } from '../output/interrupt.ts';
+import { whileAsking, withInterruptNotice } from '../output/interrupt.ts';
 import { listLines, notCoveredLines, savedLine, setupLine, subjectOf, toSecond } from '../output/snapshots.ts';
 
 const POLL_MS = 200;
@@ -119,7 +119,7 @@ async function restore(context: Context, typed: string, flags: WaitFlags & Force
   const { api, output, names } = context;
   const body = { of: await names.target(typed), node: flags.node, ...flags.at };
   const begun = await withConfirmation(context, flags, (force) =>
-    api.call('POST /v1/snapshots/restore', { body, query: { force } }),
+    whileAsking(context, 'restore', () => api.call('POST /v1/snapshots/restore', { body, query: { force } })),
   );
   output.warn(begun.warnings);
   output.print(

@@ -7,6 +7,7 @@ import type { Context } from '../context.ts';
 import { type ForceFlag, forceOption, withConfirmation } from '../deploy/confirm.ts';
 import { followMove, movedLine, namesIn } from '../deploy/moves.ts';
 import { detachOption, durationMs, examples, nonEmpty } from '../flags.ts';
+import { whileAsking } from '../output/interrupt.ts';
 
 interface Flags extends ForceFlag {
   from?: string;
@@ -23,11 +24,13 @@ function wentBackLine(move: MoveView): string {
 async function move(context: Context, name: string, to: string, flags: Flags): Promise<void> {
   const { api, output } = context;
   const begun = await withConfirmation(context, flags, (force) =>
-    api.call('POST /v1/volumes/:name/move', {
-      params: { name },
-      query: { force },
-      body: { to, from: flags.from, useOriginal: flags.useOriginal },
-    }),
+    whileAsking(context, 'move', () =>
+      api.call('POST /v1/volumes/:name/move', {
+        params: { name },
+        query: { force },
+        body: { to, from: flags.from, useOriginal: flags.useOriginal },
+      }),
+    ),
   );
   const others = begun.volumes.map(shortVolumeName).filter((volume) => volume !== shortVolumeName(name));
   output.warn(begun.warnings);

@@ -20,3 +20,13 @@ export async function withInterruptNotice<Result>(
     process.off('SIGINT', interrupted);
   }
 }
+
+/** For the request that begins such a change. The manager may act on it though its answer is never seen. */
+export function whileAsking<Answer>(
+  session: { output: Output },
+  what: string,
+  send: () => Promise<Answer>,
+): Promise<Answer> {
+  const notice = `The ${what} may have begun: it goes on if the manager had the request. "berth events" will tell.`;
+  return withInterruptNotice(session, () => notice, send);
+}

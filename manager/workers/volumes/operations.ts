@@ -60,11 +60,14 @@ export async function listVolumes(parts: Parts, withAnonymous: boolean): Promise
   await parts.inventory.survey([]);
   const anonymous = withAnonymous ? await anonymousPlaces(parts, await parts.loop.read(usableNodes)) : [];
   const locations = await parts.loop.read((state) => allLocations(state));
-  const listed = new Set(locations.map(({ nodeId, name }) => `${nodeId} ${name}`));
-  return [
-    ...locations,
-    ...anonymous.filter(({ nodeId, name }) => !listed.has(`${nodeId} ${name}`)).sort(byNameAndNode),
-  ];
+  const keyOf = ({ nodeId, name }: VolumeLocation): string => `${nodeId} ${name}`;
+  const [listed, owned] = [new Set(locations.map(keyOf)), new Map(anonymous.map((each) => [keyOf(each), each]))];
+  // With no pin, as in a new cluster, only its node knows whose a volume is.
+  const withOwner = (location: VolumeLocation): VolumeLocation => {
+    const found = location.anonymous || location.state !== 'present' ? undefined : owned.get(keyOf(location));
+    return found ? { ...location, stack: found.stack, anonymous: found.anonymous } : location;
+  };
+  return [...locations.map(withOwner), ...anonymous.filter((each) => !listed.has(keyOf(each))).sort(byNameAndNode)];
 }
 
 /**

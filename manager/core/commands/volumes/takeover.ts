@@ -12,6 +12,7 @@ import type { Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import { namedVolumesOf, updateInventory } from '../../storage/inventory.ts';
+import { destinationOf, useOriginalHint } from '../../storage/messages.ts';
 import { originOn } from '../../storage/pinning.ts';
 
 /** Something that an agent reported, with its node. */
@@ -49,13 +50,35 @@ function candidateVolumes(state: State, stack: StackSpec, left: OnNode<LeftVolum
   return [...candidates.values()];
 }
 
-/** Risk: two nodes have an anonymous volume for one service, which could start on the wrong one. */
+/** Risk: a new service's anonymous volume is found only as an old copy, whose data went to a host that has not joined. */
+function movedToUnjoinedHost(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): string[] {
+  const services = new Set(newSoleServices(state, stack));
+  const found = new Set(
+    candidateVolumes(state, stack, left)
+      .flat()
+      .map(({ volume }) => volume),
+  );
+  return left.flatMap(({ service, target, volume, node }) => {
+    const aside = state.volumes.setAsideByNode.of(node.id).get(volume);
+    const host = aside && destinationOf(state, aside);
+    const isPinned = [...state.pins.byService.of(service).values()].some((pin) => pin.target === target);
+    if (!host || state.nodesByName.has(host) || !services.has(service) || found.has(volume) || isPinned) return [];
+    return `${service} would lack its anonymous volume at ${target}, which was moved to ${host}, and ${host} is not in the cluster; join that host first, or ${useOriginalHint(state, aside)}`;
+  });
+}
+
 export function takeoverRisks(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): string[] {
+  return [...rivalVolumes(state, stack, left), ...movedToUnjoinedHost(state, stack, left)];
+}
+
+/** Risk: two nodes have an anonymous volume for one service, which could start on the wrong one. */
+function rivalVolumes(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): string[] {
   const where = ({ volume, node }: OnNode<LeftVolume>): string => `${shortVolumeName(volume)} on ${node.name}`;
   return candidateVolumes(state, stack, left).flatMap(([first, other]) => {
     if (!first || !other) return [];
-    const age = first.sinceMs >= other.sinceMs ? 'later' : 'earlier';
-    return `${first.service} has left two anonymous volumes at ${first.target}, ${where(first)} and ${where(other)}, and would start on the ${age} one, on ${first.node.name}; a node.hostname constraint chooses`;
+    const isLater = first.sinceMs >= other.sinceMs;
+    const which = `the ${isLater ? 'later' : 'earlier'} one, on ${first.node.name}`;
+    return `${first.service} has left two anonymous volumes at ${first.target}, ${where(first)} and ${where(other)}, and would start on ${which}${isLater ? `; a constraint for ${other.node.name} takes the other` : ''}`;
   });
 }
 

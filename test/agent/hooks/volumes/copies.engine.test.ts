@@ -72,17 +72,17 @@ test('an unfinished copy is known after a wipe, and is discarded unless a contai
 
 test("no task starts on a move's original, after a wipe or a prune, until it is gone back to or removed", async () => {
   await lab.docker('n1', 'volume', 'create', 'data');
-  const { ask, copies, marks } = await agentIn();
+  const { copies, marks } = await agentIn();
   const mark = { role: 'original', peer: 'n2', atMs: 2 };
-  await ask('mark', { mark });
-  await ask('mark', { mark: { role: 'live', atMs: 1 } });
+  await copies.mark({ volume: 'data', mark });
+  await copies.mark({ volume: 'data', mark: { role: 'live', atMs: 1 } });
   expect(await (await agentIn()).marks()).toEqual({ data: mark });
   await lab.docker('n1', 'image', 'prune', '-af', '--filter', 'label=berth.marked-volume');
   await expect(copies.guard(['data'])).rejects.toThrow('"berth volume move data n1 --use-original"');
-  await ask('mark', { mark: { role: 'live', atMs: 3 } });
+  await copies.mark({ volume: 'data', mark: { role: 'live', atMs: 3 } });
   await copies.guard(['data']);
 
-  await ask('mark', { mark: { ...mark, atMs: 4 } });
+  await copies.mark({ volume: 'data', mark: { ...mark, atMs: 4 } });
   await lab.docker('n1', 'volume', 'rm', 'data');
   await lab.docker('n1', 'volume', 'create', '--label', 'berth.copy=later', 'data');
   await copies.guard(['data']);

@@ -18,7 +18,7 @@ import {
   takeoverRisks,
 } from '../../../../manager/core/commands/volumes/takeover.ts';
 import { proposeMove } from '../../../../manager/core/plan/volume-move.ts';
-import { recordPaths } from '../../../../manager/core/storage/inventory.ts';
+import { recordPaths, recordVolumes } from '../../../../manager/core/storage/inventory.ts';
 import { allLocations } from '../../../../manager/core/storage/locations.ts';
 import { unpinOnRequest } from '../../../../manager/core/storage/repinning.ts';
 import { fullSet } from '../../../../manager/dispatcher/assignments.ts';
@@ -780,3 +780,13 @@ test.each([
     expect([...world.state.pins.tables.pin.values()]).toMatchObject([{ nodeName: home }]);
   },
 );
+
+test('a new service whose anonymous volume was moved to a host that has not joined is asked about', () => {
+  const world = new World().inventory('n1', {});
+  const mark = { role: 'superseded', peer: 'n9', atMs: 1 };
+  world.run((tx) => recordVolumes(tx, world.node('n1').id, [{ name: HEX, driver: 'local', isLocal: true, mark }]));
+  const old = { volume: HEX, service: 'demo_db', target: '/data', sinceMs: 1, isWritten: true, node: world.node('n1') };
+  const risks = (left) => takeoverRisks(world.state, stackOf({ db: service() }), left);
+  expect(risks([old])).toEqual([expect.stringContaining('was moved to n9, and n9 is not in the cluster')]);
+  expect(risks([old, { ...old, node: world.node('n2') }])).toEqual([]);
+});
