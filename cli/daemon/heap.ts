@@ -14,8 +14,8 @@ const FLAGS: Record<Role, string> = {
   // `berth up` keeps the optimising compiler, because one small request can make it schedule thousands of tasks.
   up: SMALL_HEAP,
   // A manager with no agent may have thousands of nodes, and with a small heap would spend much of its time collecting
-  // garbage. The flag only stops its heap from growing fourfold between two collections.
-  manager: '--heap-growing-percent=100',
+  // garbage. By default its heap could grow fourfold between two collections.
+  manager: '--heap-growing-percent=50 --no-sparkplug',
   // The optimising compilers cost an agent 5 MiB. Maglev is on by default only in newer versions of Node.
   agent: `${SMALL_HEAP} --no-turbofan --no-maglev`,
   ui: SMALL_HEAP,
