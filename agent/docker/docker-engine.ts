@@ -25,8 +25,8 @@ async function watchContainers(
   }
 }
 
-/** Takes the events that change the node's fingerprint: plugins, a reload of the daemon, and LAN networks. Also takes those of images. */
-async function watchSettings(events: AsyncIterable<EngineEvent>, watcher: EngineWatcher): Promise<void> {
+/** Takes deleted images, and the events that change the node's fingerprint: plugins, a reload and LAN networks. */
+async function watchOthers(events: AsyncIterable<EngineEvent>, watcher: EngineWatcher): Promise<void> {
   for await (const { Type, Action, Actor } of events) {
     if (Type === 'image' && Action === 'delete') watcher.imageDeleted();
     if (Type === 'network' ? LAN_DRIVERS.includes(Actor.Attributes.type ?? '') : Type !== 'image')
@@ -46,7 +46,7 @@ export function dockerEngine(clock: Clock, options: Modem.ConstructorOptions = {
       const lost = (): void => watcher.lost('it closed the connection');
       watchContainers(await api.events({ type: ['container'], event: EVENTS }, since), owner, watcher).then(lost, lost);
       // These need a second stream, because the first one's filter on `event` would drop them.
-      watchSettings(await api.events({ type: ['plugin', 'daemon', 'network', 'image'] }, since), watcher).then(
+      watchOthers(await api.events({ type: ['plugin', 'daemon', 'network', 'image'] }, since), watcher).then(
         lost,
         lost,
       );

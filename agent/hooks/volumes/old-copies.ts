@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { isVolumeName } from '../../../shared/model/storage.ts';
+import { HOST_VOLUME_PREFIX, isVolumeName } from '../../../shared/model/storage.ts';
 import { MARK_FOLDER } from '../../../shared/protocol/staging.ts';
 import type { MoveMark } from '../../../shared/protocol/volume-marks.ts';
 import { FIND_CHANGED_COPIES, MARK_VOLUME } from '../../../shared/protocol/volumes.ts';
@@ -118,9 +118,15 @@ export class OldCopies {
     return {};
   }
 
+  /** Undefined for a volume, and for a host volume that the node no longer offers. */
+  private pathOf(name: string): string | undefined {
+    if (!name.startsWith(HOST_VOLUME_PREFIX)) return isVolumeName(name) ? undefined : name;
+    return this.parts.context.config().host_volumes?.[name.slice(HOST_VOLUME_PREFIX.length)]?.path;
+  }
+
   private async isWrittenByTask(name: string): Promise<boolean> {
     const { context } = this.parts;
-    const path = isVolumeName(name) ? undefined : boundPathOf(context, name);
+    const path = this.pathOf(name);
     const containers = (await context.docker().listContainers()).filter(
       (info) => isRunning(info) && identityOf(nameOf(info), info.Labels, context.owner),
     );
@@ -135,7 +141,8 @@ export class OldCopies {
       const volume = await context.docker().inspectVolume(name);
       return (volume && (await disk.sample(volume.Mountpoint))) ?? null;
     }
-    const path = boundPathOf(context, name);
+    const path = this.pathOf(name);
+    if (!path) return null;
     // This also shows that the path is on no mount that hangs.
     const [found] = await disk.look([path]);
     return (found && found.kind !== 'missing' ? await disk.sample(path) : undefined) ?? null;
