@@ -35,6 +35,7 @@ function instanceText({ address, routerId, lan, peers }: Instance): string {
   // With no peer, keepalived would fall back to multicast, and disturb a router that uses the same id.
   const unicastPeers = peers.length > 0 ? peers : [address];
   // Equal nodes take over at the same instant, and the loser may announce itself last. So the winner repeats after 1 s.
+  // When a split LAN heals, the holder that gives way says so, or the winner would not know to announce itself again.
   return `vrrp_instance berth_${routerId} {
   state BACKUP
   interface "${lan.device}"
@@ -44,6 +45,7 @@ function instanceText({ address, routerId, lan, peers }: Instance): string {
   garp_master_delay 1
   garp_lower_prio_delay 1
   garp_master_refresh 60
+  higher_prio_send_advert true
   unicast_src_ip ${lan.ownAddress}
   unicast_peer {
     ${unicastPeers.join('\n    ')}
