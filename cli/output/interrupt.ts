@@ -21,7 +21,7 @@ export async function withInterruptNotice<Result>(
   }
 }
 
-/** For the request that begins such a change. The manager may act on it though its answer is never seen. */
+/** Sends the request that begins a move, failover or restore. The manager may act on it though its answer is never seen. */
 export function whileAsking<Answer>(
   session: { output: Output },
   what: string,

@@ -255,7 +255,7 @@ export class RestoreGuard {
     }));
   }
 
-  /** Follows the later volume moves and pins slots as confirming would, lets `look` see the result, and undoes it all. */
+  /** Follows the later volume moves and pins slots as confirming would, lets `view` see the result, and undoes it all. */
   private dryRun<Result>(view: (moved: MovedVolume[]) => Result): Result {
     const { state, clock } = this.parts;
     const tx = new Transaction(state, clock.nowMs(), new Random('plan'), true);

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { HOST_VOLUME_PREFIX, isVolumeName } from '../../../shared/model/storage.ts';
+import { isVolumeName } from '../../../shared/model/storage.ts';
 import { MARK_FOLDER } from '../../../shared/protocol/staging.ts';
 import type { MoveMark } from '../../../shared/protocol/volume-marks.ts';
 import { FIND_CHANGED_COPIES, MARK_VOLUME } from '../../../shared/protocol/volumes.ts';
@@ -13,7 +13,7 @@ import { type Handler, handle } from '../task-hook.ts';
 import type { Copies } from './copies.ts';
 import type { Disk } from './disk.ts';
 import type { FolderMarks } from './staging/folder-marks.ts';
-import { boundPathOf } from './staging/live-data.ts';
+import { boundPathOf, findBoundPath } from './staging/live-data.ts';
 
 const FILE = 'old-copies.json';
 /** How often to look whether the last task on an old copy has stopped. */
@@ -120,8 +120,7 @@ export class OldCopies {
 
   /** Undefined for a volume, and for a host volume that the node no longer offers. */
   private pathOf(name: string): string | undefined {
-    if (!name.startsWith(HOST_VOLUME_PREFIX)) return isVolumeName(name) ? undefined : name;
-    return this.parts.context.config().host_volumes?.[name.slice(HOST_VOLUME_PREFIX.length)]?.path;
+    return isVolumeName(name) ? undefined : findBoundPath(this.parts.context, name);
   }
 
   private async isWrittenByTask(name: string): Promise<boolean> {

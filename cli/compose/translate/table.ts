@@ -19,9 +19,9 @@ function sets<Key extends keyof ContainerSpec>(key: Key, value: (field: Field) =
   };
 }
 
-/** To Docker, 0 and -1 mean no limit. */
 const MIN_MEMORY_LIMIT_BYTES = 6 * 1024 * 1024;
 
+/** To Docker, 0 and -1 mean no limit. */
 function amount(group: 'limits' | 'reservations', key: 'cpus' | 'memoryBytes' | 'pids'): Row {
   return (field, { container, warn }) => {
     if (key === 'memoryBytes' && group === 'limits' && field.number > 0 && field.number < MIN_MEMORY_LIMIT_BYTES)

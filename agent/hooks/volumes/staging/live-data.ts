@@ -43,12 +43,16 @@ export interface Writer {
 }
 
 /** The path that a task's bind of this folder or host volume has. A volume's name is given back as it is. */
-export function boundPathOf({ config }: Pick<HostContext, 'config'>, name: string): string {
-  if (!name.startsWith(HOST_VOLUME_PREFIX)) return name;
-  const offered = name.slice(HOST_VOLUME_PREFIX.length);
-  const path = config().host_volumes?.[offered]?.path;
-  if (!path) throw new Error(`it doesn't offer the host volume ${offered}`);
+export function boundPathOf(context: Pick<HostContext, 'config'>, name: string): string {
+  const path = findBoundPath(context, name);
+  if (!path) throw new Error(`it doesn't offer the host volume ${name.slice(HOST_VOLUME_PREFIX.length)}`);
   return path;
+}
+
+/** As `boundPathOf`, but undefined for a host volume that the node doesn't offer. */
+export function findBoundPath({ config }: Pick<HostContext, 'config'>, name: string): string | undefined {
+  if (!name.startsWith(HOST_VOLUME_PREFIX)) return name;
+  return config().host_volumes?.[name.slice(HOST_VOLUME_PREFIX.length)]?.path;
 }
 
 export async function locate(

@@ -29,7 +29,14 @@ export function newSoleServices(state: State, { name: stack, services }: StackSp
     .filter((name) => !state.services.get(name));
 }
 
-/** For each service and mount target that has no pin yet, the volumes that nodes have for it. Those on nodes that meet its constraints come first, and then the newest. */
+function hasPinAt(state: State, service: string, target: string): boolean {
+  return [...state.pins.byService.of(service).values()].some((pin) => pin.target === target);
+}
+
+/**
+ * For each service and mount target that has no pin yet, the volumes that nodes have for it. Those on nodes that meet
+ * its constraints come first, and then the newest.
+ */
 function candidateVolumes(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): OnNode<LeftVolume>[][] {
   const services = new Set(newSoleServices(state, stack));
   const candidates = new Map<string, OnNode<LeftVolume>[]>();
@@ -40,7 +47,7 @@ function candidateVolumes(state: State, stack: StackSpec, left: OnNode<LeftVolum
   };
   for (const each of left.toSorted((a, b) => fits(b) - fits(a) || b.sinceMs - a.sinceMs)) {
     const { service, target, volume, node } = each;
-    const isPinned = [...state.pins.byService.of(service).values()].some((pin) => pin.target === target);
+    const isPinned = hasPinAt(state, service, target);
     const isGivenUp =
       state.volumes.setAsideByNode.of(node.id).has(volume) ||
       state.pins.unpinnedAt(node.id, { kind: 'volume', name: volume });
@@ -51,30 +58,32 @@ function candidateVolumes(state: State, stack: StackSpec, left: OnNode<LeftVolum
 }
 
 /** Risk: a new service's anonymous volume is found only as an old copy, whose data went to a host that has not joined. */
-function movedToUnjoinedHost(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): string[] {
+function movedToUnjoinedHost(
+  state: State,
+  stack: StackSpec,
+  left: OnNode<LeftVolume>[],
+  candidates: OnNode<LeftVolume>[][],
+): string[] {
   const services = new Set(newSoleServices(state, stack));
-  const found = new Set(
-    candidateVolumes(state, stack, left)
-      .flat()
-      .map(({ volume }) => volume),
-  );
+  const found = new Set(candidates.flat().map(({ volume }) => volume));
   return left.flatMap(({ service, target, volume, node }) => {
     const aside = state.volumes.setAsideByNode.of(node.id).get(volume);
     const host = aside && destinationOf(state, aside);
-    const isPinned = [...state.pins.byService.of(service).values()].some((pin) => pin.target === target);
+    const isPinned = hasPinAt(state, service, target);
     if (!host || state.nodesByName.has(host) || !services.has(service) || found.has(volume) || isPinned) return [];
     return `${service} would lack its anonymous volume at ${target}, which was moved to ${host}, and ${host} is not in the cluster; join that host first, or ${useOriginalHint(state, aside)}`;
   });
 }
 
 export function takeoverRisks(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): string[] {
-  return [...rivalVolumes(state, stack, left), ...movedToUnjoinedHost(state, stack, left)];
+  const candidates = candidateVolumes(state, stack, left);
+  return [...rivalVolumes(candidates), ...movedToUnjoinedHost(state, stack, left, candidates)];
 }
 
 /** Risk: two nodes have an anonymous volume for one service, which could start on the wrong one. */
-function rivalVolumes(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): string[] {
+function rivalVolumes(candidates: OnNode<LeftVolume>[][]): string[] {
   const where = ({ volume, node }: OnNode<LeftVolume>): string => `${shortVolumeName(volume)} on ${node.name}`;
-  return candidateVolumes(state, stack, left).flatMap(([first, other]) => {
+  return candidates.flatMap(([first, other]) => {
     if (!first || !other) return [];
     const isLater = first.sinceMs >= other.sinceMs;
     const which = `the ${isLater ? 'later' : 'earlier'} one, on ${first.node.name}`;
