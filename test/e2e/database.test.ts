@@ -1,5 +1,5 @@
 // A real PostgreSQL under steady writes, through what its owner does and gets wrong. Every acknowledged row must stay.
-import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { stringify } from 'yaml';
@@ -181,6 +181,31 @@ test("a project with no volumes: moves from Compose, and keeps every row through
   await expectExit(shop.berth('deploy'), 0);
   await hasAllRows(writer, 'n1');
 }, 400_000);
+
+test("a Compose project that is taken down before any deploy finds its data, though the agent's is wiped", async () => {
+  await withImages('redis');
+  const cluster = await startCluster();
+  const shop = projectOn(cluster, 'n2', 'cache');
+  shop.write({ db: { image: REDIS } });
+  const marks = async () =>
+    (await lab.docker('n2', 'images', '--format', '{{.Repository}}')).match(/berth-volume-mark-\w+/g) ?? [];
+  const before = await marks();
+  for (const value of ['first', 'second']) {
+    await shop.compose('up', '--detach');
+    await untilPasses(() => shop.compose('exec', 'db', 'redis-cli', '-e', 'set', 'key', value));
+    const volume = await lab.docker('n2', 'inspect', '-f', '{{(index .Mounts 0).Name}}', 'cache-db-1');
+    await eventually(() => readFileSync(`${cluster.agents.n2.dataDir}/agent/anonymous-volumes.json`).includes(volume));
+    // Redis writes its first file as it stops.
+    await shop.compose('down');
+    const added = async () => (await marks()).filter((name) => !before.includes(name));
+    await untilPasses(async () => expect(await added()).toEqual([`berth-volume-mark-${volume.slice(0, 12)}`]));
+  }
+  await wipeManager(cluster);
+  await Promise.all(['n1', 'n2', 'n3'].map((node) => wipeAgent(cluster, node)));
+  await expectExit(shop.berth('deploy'), 0);
+  const [{ host, id }] = await containersOf({ stack: 'cache', service: 'db' });
+  expect(await lab.docker(host, 'exec', id, 'redis-cli', 'get', 'key')).toBe('second');
+});
 
 test('a database in the project folder has one writer: beside Compose, under another name, and under start-first', async () => {
   await withImages('postgres');

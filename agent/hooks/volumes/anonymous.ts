@@ -44,6 +44,11 @@ const AnonymousVolume = z.object({
 
 export type AnonymousVolume = z.infer<typeof AnonymousVolume>;
 
+/** Nothing watches a volume of Compose or Swarm for its first write, so its files have to be looked at. */
+function mayNeedMark({ slot, isWritten, lineage }: AnonymousVolume): boolean {
+  return slot === '1' && (isWritten === true || lineage === undefined);
+}
+
 /** Passes a slot's anonymous volumes from each container to the next, from a Compose project's containers too. */
 export class AnonymousVolumes {
   private readonly context: HostContext;
@@ -100,17 +105,26 @@ export class AnonymousVolumes {
       this.context.log.warn({}, `can't update the marks of anonymous volumes: ${messageOf(error)}`);
     return this.mutex.take(FILE, async () => {
       const marks = await this.marks.all();
-      const written = [...this.saved.all.values()].filter(({ isWritten, slot }) => isWritten && slot === '1');
-      const volumes = marks.size + written.length > 0 ? await this.context.docker().listVolumes() : [];
-      const existing = new Set(volumes.map(({ Name }) => Name));
-      for (const [volume, mark] of marks) {
-        if (!existing.has(volume)) await this.marks.remove(volume).catch(warn);
-        else if (!this.get(volume)) await this.saved.save(volume, { ...mark, slot: '1', isWritten: true });
-      }
+      const hasAny = marks.size > 0 || [...this.saved.all.values()].some(mayNeedMark);
+      const volumes = hasAny ? await this.context.docker().listVolumes() : [];
+      const folders = new Map(volumes.map(({ Name, Mountpoint }) => [Name, Mountpoint]));
+      for (const [volume, mark] of marks)
+        if (folders.has(volume) && !this.get(volume))
+          await this.saved.save(volume, { ...mark, slot: '1', isWritten: true });
       this.hasReadMarks = true;
-      for (const record of written)
-        if (existing.has(record.volume) && !marks.has(record.volume)) await this.marks.add(record).catch(warn);
+      const wanted = await this.toMark(folders);
+      for (const [volume, record] of wanted) if (!marks.has(volume)) await this.marks.add(record).catch(warn);
+      for (const volume of marks.keys())
+        if (!folders.has(volume) || !(wanted.has(volume) || this.get(volume)?.lineage))
+          await this.marks.remove(volume).catch(warn);
     });
+  }
+
+  /** Records and marks the anonymous volumes of Compose's and Swarm's containers. Gives all the containers. */
+  async noteForeign(): Promise<Docker.ContainerInfo[]> {
+    const containers = await this.noteAll();
+    if ([...this.saved.all.values()].some((each) => !each.lineage && mayNeedMark(each))) await this.syncMarks();
+    return containers;
   }
 
   /**
@@ -222,6 +236,20 @@ export class AnonymousVolumes {
         mounts: [...listed, ...added.filter((mount) => mount !== undefined)],
       },
     };
+  }
+
+  /**
+   * The volumes that have data, of those in `folders`. Each `docker compose down` and `up` leaves one more volume, so of
+   * those that no task has written only the latest for each target counts.
+   */
+  private async toMark(folders: Map<string, string>): Promise<Map<string, AnonymousVolume>> {
+    const found = new Map<string, AnonymousVolume>();
+    for (const record of [...this.saved.all.values()].filter(mayNeedMark).sort((a, b) => b.sinceMs - a.sinceMs)) {
+      const { volume, service, target, isWritten } = record;
+      const [key, folder] = [isWritten ? volume : `${service} ${target}`, folders.get(volume)];
+      if (folder && !found.has(key) && (await this.hasData(record, folder))) found.set(key, record);
+    }
+    return new Map([...found.values()].map((record) => [record.volume, record]));
   }
 
   private async hasData({ isWritten, imageFiles = NO_FILES }: AnonymousVolume, folder: string): Promise<boolean> {

@@ -87,7 +87,7 @@ export async function openVolumes(
     cancelNoting ??= clock.after(SETTLE_MS, () => {
       cancelNoting = undefined;
       anonymous
-        .noteAll()
+        .noteForeign()
         .then((containers) => projects.note(containers))
         .catch((error: unknown) => log.debug({ err: error }, "can't record the containers' anonymous volumes"));
     });
