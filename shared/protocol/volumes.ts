@@ -216,7 +216,11 @@ export const FIND_CHANGED_COPIES = {
   ...call(
     'find-changed-copies',
     z.object({ copies: z.array(z.object({ name: z.string().max(4096), atMs: z.number() })) }),
-    z.object({ changed: z.array(z.string()) }),
+    z.object({
+      changed: z.array(z.string()),
+      /** The copies that the agent can't read, or not in time. Agents before 0.16.0 don't say. */
+      unread: z.array(z.string()).optional(),
+    }),
   ),
   since: SINCE.changedCopies,
 };

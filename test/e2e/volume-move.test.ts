@@ -181,7 +181,7 @@ test('the marks that a prune removes come back while the agent runs', async () =
 
 test('an old copy that has lost some files is gone back to only when forced', async () => {
   const digestOf = (name) =>
-    JSON.parse(readFileSync(`${cluster.agents.n1.dataDir}/agent/old-copies.json`, 'utf8'))[name].digest;
+    JSON.parse(readFileSync(`${cluster.agents.n1.dataDir}/agent/old-copies.json`, 'utf8'))[name].files;
   await eventually(() => digestOf('demo_data'));
   await lab.output('n1', ['rm', `${folderOf('n1', 'demo_data')}/big`]);
   const { code, stderr } = await volume('move', 'demo_logs', 'n1', '--use-original');

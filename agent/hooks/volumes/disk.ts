@@ -1,4 +1,5 @@
-import { watch } from 'node:fs';
+import { createHash } from 'node:crypto';
+import { type Stats, watch } from 'node:fs';
 import { lstat, opendir, readdir, readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { sha256 } from '../../../shared/util/canonical.ts';
@@ -16,12 +17,21 @@ import { PathProber } from './paths.ts';
 
 /** A larger tree is not compared, and counts as written to. */
 const MAX_LISTED_ENTRIES = 2000;
+const STATS_AT_ONCE = 64;
 
 /** A summary of a folder tree, by which a write to it is noticed. */
 export interface Listing {
   /** Changes when a file is created, written or removed. A new folder or another owner doesn't change it. */
   digest: string;
   folders: string[];
+}
+
+/** What a tree of any size, or a single file, is like now. */
+export interface Summary {
+  /** Covers every name, and the files' sizes and modification times. */
+  digest: string;
+  /** The latest ctime in it. Deleting a file sets that of its folder. */
+  changedAtMs: number;
 }
 
 /** The digest of a tree with no file in it. */
@@ -41,11 +51,8 @@ export interface Disk {
   isEmpty(folder: string): Promise<boolean>;
   /** Undefined for a tree that is too large, or that the agent can't read. */
   list(folder: string): Promise<Listing | undefined>;
-  /**
-   * A digest of the names, sizes and times of a tree's files, or of a single file. Of a large tree it covers the upper
-   * levels. Undefined if the agent can't read the tree.
-   */
-  sample(path: string): Promise<string | undefined>;
+  /** Rejects if the agent can't read all of the tree. */
+  summarize(path: string, signal: AbortSignal): Promise<Summary>;
   /** Reports changes in the folder itself, but not in its subfolders. Throws if the folder can't be watched. */
   watch(folder: string, onChange: () => void): Cancel;
 }
@@ -59,55 +66,49 @@ async function isEmpty(folder: string): Promise<boolean> {
   }
 }
 
-async function describeFile(root: string, path: string): Promise<string> {
-  const { size, mtimeMs } = await lstat(path);
-  return `${path.slice(root.length)} ${size} ${mtimeMs}`;
-}
-
-/**
- * Lists a tree level by level, in the order of its names, and stops at `MAX_LISTED_ENTRIES`. An entry that can't be read,
- * as when its name is not UTF-8, counts by its name alone, and the listing is then not whole.
- */
-async function listTop(root: string): Promise<Listing & { isWhole: boolean }> {
-  const [folders, files] = [[root], [] as string[]];
-  let isWhole = true;
-  const skip = (path: string): undefined => {
-    files.push(path.slice(root.length));
-    isWhole = false;
-  };
-  const digest = (): string => sha256(files.sort().join('\0'));
-  for (const folder of folders) {
-    const reading = readdir(folder, { withFileTypes: true });
-    const entries = (await (folder === root ? reading : reading.catch(() => skip(folder)))) ?? [];
-    for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
-      if (folder === root && isOwnFolder(entry.name)) continue;
-      const path = join(folder, entry.name);
-      if (entry.isDirectory()) folders.push(path);
-      if (folders.length + files.length > MAX_LISTED_ENTRIES) return { digest: digest(), folders, isWhole: false };
-      if (!entry.isFile() && !entry.isSymbolicLink()) continue;
-      await describeFile(root, path).then(
-        (line) => files.push(line),
-        () => skip(path),
-      );
-    }
-  }
-  return { digest: digest(), folders, isWhole };
-}
-
 async function list(root: string): Promise<Listing | undefined> {
-  const top = await listTop(root).catch(() => undefined);
-  return top?.isWhole ? { digest: top.digest, folders: top.folders } : undefined;
-}
-
-async function sample(path: string): Promise<string | undefined> {
+  const [folders, files] = [[root], [] as string[]];
   try {
-    if ((await stat(path)).isFile()) return sha256(await describeFile(path, path));
-    const { digest, folders } = await listTop(path);
-    // The upper levels of a large tree may have only folders.
-    return sha256([digest, ...folders.map((folder) => folder.slice(path.length))].join('\0'));
+    for (const folder of folders) {
+      for (const entry of await readdir(folder, { withFileTypes: true })) {
+        if (folder === root && isOwnFolder(entry.name)) continue;
+        const path = join(folder, entry.name);
+        if (entry.isDirectory()) folders.push(path);
+        if (folders.length + files.length > MAX_LISTED_ENTRIES) return undefined;
+        if (!entry.isFile() && !entry.isSymbolicLink()) continue;
+        const { size, mtimeMs } = await lstat(path);
+        files.push(`${path.slice(root.length)} ${size} ${mtimeMs}`);
+      }
+    }
   } catch {
     return undefined;
   }
+  return { digest: sha256(files.sort().join('\0')), folders };
+}
+
+/** `path` is its bytes read as Latin-1, since a file's name need not be UTF-8. */
+export function pathIn(folder: string, path: string): Buffer {
+  return Buffer.concat([Buffer.from(`${folder}/`), Buffer.from(path, 'latin1')]);
+}
+
+async function summarize(root: string, signal: AbortSignal): Promise<Summary> {
+  const hash = createHash('sha256');
+  let changedAtMs = 0;
+  const visit = async (path: string, found: Stats): Promise<void> => {
+    changedAtMs = Math.max(changedAtMs, found.ctimeMs);
+    hash.update(found.isFile() ? `${path} ${found.size} ${found.mtimeMs}\0` : `${path}\0`);
+    if (!found.isDirectory()) return;
+    const names = (await readdir(pathIn(root, path), 'latin1')).filter((name) => path !== '.' || !isOwnFolder(name));
+    const paths = names.sort().map((name) => `${path}/${name}`);
+    for (let start = 0; start < paths.length; start += STATS_AT_ONCE) {
+      signal.throwIfAborted();
+      const batch = paths.slice(start, start + STATS_AT_ONCE);
+      const entries = await Promise.all(batch.map(async (each) => [each, await lstat(pathIn(root, each))] as const));
+      for (const entry of entries) await visit(...entry);
+    }
+  };
+  await visit('.', await stat(root));
+  return { digest: hash.digest('hex'), changedAtMs };
 }
 
 /** Reads mountinfo or fstab. A missing file counts as empty, since only Linux has both. */
@@ -126,7 +127,7 @@ export function hostDisk(clock: Clock): Disk {
     mountsOf: (pid) => readFile(`/proc/${pid}/mountinfo`, 'utf8').then(parseMountInfo, () => []),
     isEmpty,
     list,
-    sample,
+    summarize,
     watch(folder, onChange) {
       const watcher = watch(folder, { persistent: false }, onChange).on('error', onChange);
       return () => watcher.close();

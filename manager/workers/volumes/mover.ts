@@ -16,7 +16,7 @@ import {
   releaseHeld,
   undoMove,
 } from '../../core/commands/volumes/moves.ts';
-import { markedOriginals, useOriginal } from '../../core/commands/volumes/originals.ts';
+import { type Findings, markedOriginals, useOriginal } from '../../core/commands/volumes/originals.ts';
 import { checkComplete, checkTarget, type Proposal, proposeMove } from '../../core/plan/volume-move.ts';
 import { findNode, nodeNameOf } from '../../core/state/find.ts';
 import { isAnswering, mayStage, someOf } from '../../core/state/queries.ts';
@@ -113,8 +113,8 @@ export class VolumeMover {
     if (request.useOriginal) {
       // The original must still be there, with its files.
       const unheard = await inventory.refreshAll();
-      const changed = await this.changedOriginals(request.to, unheard);
-      return loop.submit((tx) => useOriginal(tx, name, request, actor, { unheard, changed, isForced }));
+      const found = await this.checkOriginals(name, request.to, unheard);
+      return loop.submit((tx) => useOriginal(tx, name, request, actor, { ...found, unheard, isForced }));
     }
     const sameMove = await loop.read((state) => {
       const [to, move] = [findNode(state, request.to), state.volumes.tables.volumeMove.get(name)];
@@ -238,17 +238,16 @@ export class VolumeMover {
   }
 
   /** Empty if the node is not answering, which `useOriginal` refuses, or if its agent is too old to tell. */
-  private async changedOriginals(nodeName: string, unheard: Node[]): Promise<string[]> {
+  private async checkOriginals(volume: string, nodeName: string, unheard: Node[]): Promise<Findings> {
     const { node, copies } = await this.parts.loop.read((state) => {
       const found = findNode(state, nodeName);
       const isHeard = isAnswering(state, found.id) && !unheard.some(({ id }) => id === found.id);
-      return { node: found, copies: isHeard ? markedOriginals(state, found.id) : [] };
+      return { node: found, copies: isHeard ? markedOriginals(state, volume, found.id) : [] };
     });
-    if (copies.length === 0 || !isAtLeast(node.agentVersion, FIND_CHANGED_COPIES.since)) return [];
-    const { changed } = await this.withCleanUpDeadline((signal) =>
+    if (copies.length === 0 || !isAtLeast(node.agentVersion, FIND_CHANGED_COPIES.since)) return {};
+    return this.withCleanUpDeadline((signal) =>
       callNode(this.parts, node, { call: FIND_CHANGED_COPIES, params: { copies }, signal }),
     );
-    return changed;
   }
 
   private async sendMarks(nodeId: string): Promise<void> {

@@ -194,7 +194,7 @@ export class Storage {
           const size = this.folderAt(path)?.rows.size;
           return size === undefined ? undefined : { digest: size > 0 ? String(size) : NO_FILES, folders: [path] };
         }),
-      sample: (path) => soon(() => this.folderAt(path)?.rows.size.toString()),
+      summarize: (path) => soon(() => ({ digest: String(this.folderAt(path)?.rows.size), changedAtMs: 0 })),
       watch: (path, onChange) => {
         const watcher = (): unknown => life.after(1, onChange);
         const watchers = this.folderAt(path)?.watchers;

@@ -4,6 +4,7 @@ import type { Readable } from 'node:stream';
 import { hasCode, readFileIfThere, writePrivateFile } from '../../../../shared/util/fs.ts';
 import type { DockerClient } from '../../../docker/client.ts';
 import { reachesFiles } from '../archives.ts';
+import { pathIn } from '../disk.ts';
 import { isOwnFolder, OWN_FOLDERS } from '../own-folders.ts';
 import { mappedInodes, type Process, thawLeftovers, whileFrozen } from './freezer.ts';
 import { copyLocally, hasReflinks, type LocalPass } from './local-pass.ts';
@@ -11,7 +12,7 @@ import { runProgram } from './programs.ts';
 import { type Channel, receiveChanges, sendChanges } from './remote-pass.ts';
 import { KEEPS } from './rsync.ts';
 import { readArchive, unpackArchive } from './tar.ts';
-import { changesIn, listTree, pathIn, type Stamps, type Tree } from './trees.ts';
+import { changesIn, listTree, type Stamps, type Tree } from './trees.ts';
 
 export interface Room {
   freeBytes: number;

@@ -3,9 +3,10 @@
 import { constants, copyFile, type FileHandle, mkdir, open, rm, writeFile } from 'node:fs/promises';
 import { posix } from 'node:path';
 import { hasCode } from '../../../../shared/util/fs.ts';
+import { pathIn } from '../disk.ts';
 import { runProgram } from './programs.ts';
 import { isPartial, rsyncArgs } from './rsync.ts';
-import { changesIn, type Listing, listTree, pathIn, type Stamps, type Tree } from './trees.ts';
+import { changesIn, type Listing, listTree, type Stamps, type Tree } from './trees.ts';
 
 const READ_BYTES = 2 ** 21;
 const BLOCK_BYTES = 2 ** 15;

@@ -3,9 +3,10 @@
 import { lutimes, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { Duplex, finished, type Readable, type Writable } from 'node:stream';
+import { pathIn } from '../disk.ts';
 import { type Started, startProgram } from './programs.ts';
 import { isPartial, rsyncArgs } from './rsync.ts';
-import { type Changes, listTree, pathIn, type Stamps, type Tree } from './trees.ts';
+import { type Changes, listTree, type Stamps, type Tree } from './trees.ts';
 
 /** In seconds. Files often have the time 0 or 1, and none has this one. */
 const WRONG_TIME = 7_654_321.123;

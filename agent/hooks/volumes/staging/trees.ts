@@ -31,10 +31,6 @@ export type Listing = Map<string, Entry>;
 /** The stamps of the files that a pass is known to have copied as they are. */
 export type Stamps = Map<string, string>;
 
-export function pathIn(folder: string, path: string): Buffer {
-  return Buffer.concat([Buffer.from(`${folder}/`), Buffer.from(path, 'latin1')]);
-}
-
 /** The patterns in rsync's form, in which only a slash at the start ties a pattern to the top. */
 export function excludesOf({ exclude = [] }: Tree): string[] {
   return [...OWN_FOLDERS, ...exclude].map((pattern) => (/\/./.test(pattern) ? posix.join('/', pattern) : pattern));

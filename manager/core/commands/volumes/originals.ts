@@ -19,17 +19,20 @@ import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
 import { endMove, supersede } from './moves.ts';
 
 /** What the nodes have just been asked, and whether the user has confirmed the risks. */
-interface Findings {
+export interface Findings {
   /** The nodes that failed to report their inventory. */
   unheard?: Node[];
   /** The originals on the chosen node whose files have changed since they were set aside. */
   changed?: string[];
+  /** The originals there that its agent can't read. */
+  unread?: string[] | undefined;
   isForced?: boolean;
 }
 
-/** The originals on a node, with the times of their marks. */
-export function markedOriginals(state: State, nodeId: string): { name: string; atMs: number }[] {
-  return [...state.volumes.setAsideByNode.of(nodeId).keys()].flatMap((name) => {
+/** The originals on a node that may go back with this one, itself included, and the times of their marks. */
+export function markedOriginals(state: State, volume: string, nodeId: string): { name: string; atMs: number }[] {
+  const names = [...state.nodes.keys()].flatMap((from) => volumesMovedWith(state, volume, from, nodeId));
+  return [...new Set(names)].flatMap((name) => {
     const mark = markOf(state, nodeId, name);
     return mark && hasOriginal(state, nodeId, name) ? { name, atMs: mark.atMs } : [];
   });
@@ -76,7 +79,7 @@ export function useOriginal(
   volume: string,
   request: MoveRequest,
   actor: string,
-  { unheard = [], changed = [], isForced = false }: Findings = {},
+  { unheard = [], changed = [], unread = [], isForced = false }: Findings = {},
 ): MoveView {
   const { state } = tx;
   const { tables } = state.volumes;
@@ -111,12 +114,13 @@ export function useOriginal(
   if (moving)
     throw new Refusal('conflict', `${moving} is being moved; "berth volume move ${moving} --cancel" stops that`);
   for (const name of volumes) checkHasFiles(state, name, to, from?.nodeId);
-  const risks = volumes
-    .filter((name) => changed.includes(name))
-    .map(
-      (name) =>
-        `files in the original of ${describe(dataNamed(name))} on ${to.name} were deleted, added or changed after it went out of use, so its service may start without some of its data`,
-    );
+  const risks = volumes.flatMap((name) => {
+    const original = `the original of ${describe(dataNamed(name))} on ${to.name}`;
+    if (changed.includes(name))
+      return `files in ${original} were deleted, added or changed after it went out of use, so its service may start without some of its data`;
+    if (!unread.includes(name)) return [];
+    return `Berth can't tell whether ${original} is still whole, since the agent may not read its files, or can't list them all in time`;
+  });
   if (risks.length > 0 && !isForced) throw new Unconfirmed(risks);
 
   const latest = rival === undefined ? latestOriginal(state, volume) : undefined;
