@@ -31,7 +31,15 @@ export interface SessionParts {
   identity: IdentityFile;
   runtime: Pick<
     Reconciler,
-    'assign' | 'reports' | 'taskIds' | 'containerNames' | 'logSource' | 'until' | 'lease' | 'needsFullSet'
+    | 'assign'
+    | 'reports'
+    | 'taskIds'
+    | 'containerNames'
+    | 'exitedTaskIds'
+    | 'logSource'
+    | 'until'
+    | 'lease'
+    | 'needsFullSet'
   >;
   taskHooks: Pick<TaskHooks, 'answer' | 'attachClient' | 'followNetwork'>;
   instance: string;
@@ -115,6 +123,7 @@ export class ManagerSession {
       facts: this.sentFacts,
       taskIds: runtime.taskIds(),
       containerNames: runtime.containerNames(),
+      exitedTaskIds: runtime.exitedTaskIds(),
       networkDigest: this.carried.network?.isApplied ? this.carried.network.digest : undefined,
     });
   }

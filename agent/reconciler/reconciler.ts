@@ -149,6 +149,10 @@ export class Reconciler {
     return [...this.observed.containers.keys()];
   }
 
+  exitedTaskIds(): string[] {
+    return [...this.observed.containers.values()].flatMap(({ status, taskId }) => (status === 'exited' ? taskId : []));
+  }
+
   taskIds(): string[] {
     const { containers, records } = this.observed;
     return [...new Set([...[...containers.values()].map(({ taskId }) => taskId), ...records.keys()])];

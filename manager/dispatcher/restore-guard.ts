@@ -17,6 +17,7 @@ import { awaitNewerWriters } from '../core/commands/restore/newer-writers.ts';
 import {
   awaitUnheardNodes,
   doubtUnwritten,
+  mayHaveLeft,
   stopAwaiting,
   stopAwaitingFound,
   waitingFor,
@@ -203,9 +204,7 @@ export class RestoreGuard {
       tx.emit({ type: moved.isFollowed ? 'volume.followed' : 'volume.undecided', message: describeMoved(moved) });
     for (const [nodeId, { newer }] of this.differences) awaitNewerWriters(tx, nodeId, newer);
     const unheard = this.unheard();
-    for (const nodeId of unheard) doubtUnwritten(tx, nodeId);
-    stopAwaitingFound(tx);
-    if (actor) awaitUnheardNodes(tx, this.differences, unheard);
+    this.pinToUnheard(tx, actor !== undefined);
     state.clusters.put({
       ...state.cluster,
       epoch: Math.max(epoch, (restored.epochToPass ?? 0) + 1),
@@ -243,16 +242,22 @@ export class RestoreGuard {
     return isSame && this.dryRun((volumes) => volumes.length === 0);
   }
 
+  private pinToUnheard(tx: Transaction, isByUser: boolean): void {
+    const unheard = this.unheard();
+    for (const nodeId of unheard) doubtUnwritten(tx, nodeId);
+    stopAwaitingFound(tx);
+    if (isByUser) awaitUnheardNodes(tx, this.differences, unheard);
+  }
+
   private unheard(): string[] {
     return [...this.parts.state.nodes.keys()].filter((id) => !this.differences.has(id));
   }
 
   private nodes(): RestoreStatus['nodes'] {
-    return [...this.parts.state.nodes.values()].sort(byName).map(({ id, name }) => ({
-      name,
-      heard: this.differences.has(id),
-      ...(this.differences.get(id) ?? { newer: [], gone: [] }),
-    }));
+    return [...this.parts.state.nodes.values()].sort(byName).map(({ id, name }) => {
+      const { newer = [], gone = [] } = this.differences.get(id) ?? {};
+      return { name, heard: this.differences.has(id), newer, gone };
+    });
   }
 
   /** Follows the later volume moves and pins slots as confirming would, lets `view` see the result, and undoes it all. */
@@ -261,28 +266,36 @@ export class RestoreGuard {
     const tx = new Transaction(state, clock.nowMs(), new Random('plan'), true);
     return state.dryRun(() => {
       const moved = followLaterMoves(tx, this.surveys);
-      for (const nodeId of this.unheard()) doubtUnwritten(tx, nodeId);
-      awaitUnheardNodes(tx, this.differences, this.unheard());
+      this.pinToUnheard(tx, true);
       return view(moved);
     });
   }
 
   /** Records how a node differs, and returns a set that makes it neither start nor stop anything new. */
-  private setFor(nodeId: string, { taskIds, containerNames = [], facts }: Hello): Delta | undefined {
+  private setFor(
+    nodeId: string,
+    { taskIds, containerNames = [], exitedTaskIds: exited = [], facts }: Hello,
+  ): Delta | undefined {
     if (facts.fingerprint.engine?.reachable !== true) return undefined;
     const { state } = this.parts;
     const known = state.tasksByNode.of(nodeId);
-    const held = new Set(taskIds);
+    // Restarting such a container could start its service empty, so it counts as gone.
+    const doubted = exited.filter((id) => {
+      const task = known.get(id);
+      return task && isWanted(task) && mayHaveLeft(state, task);
+    });
+    const held = new Set(taskIds.filter((id) => !doubted.includes(id)));
     const names = new Map(containerNames.map((name) => [taskIdIn(name), name]));
     const keep = taskIds.filter((id) => !known.has(id));
     const gone = [...known.values()].filter((task) => isWanted(task) && holdsRoom(task) && !held.has(task.id));
     this.differences.set(nodeId, {
       newer: keep.map((id) => names.get(id) ?? id).sort(),
       gone: gone.map(({ spec, slot, id }) => `${spec.service}.${slot}.${id}`).sort(),
+      exited,
     });
     const goneIds = gone.map(({ id }) => id);
     state.setGoneTasks(nodeId, goneIds);
     const set = fullSet(state, nodeId);
-    return { ...set, tasks: set.tasks.filter(({ id }) => held.has(id)), keep };
+    return { ...set, tasks: set.tasks.filter(({ id }) => held.has(id)), keep: [...keep, ...doubted] };
   }
 }

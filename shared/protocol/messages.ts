@@ -59,6 +59,8 @@ export const AgentMessage = z.discriminatedUnion('type', [
     /** The agent's tasks. A manager that was restored from a backup may not know them all. */
     taskIds: z.array(Id),
     containerNames: z.array(z.string().max(512)).optional(),
+    /** The tasks whose containers have run, and don't now. Agents before 0.16.0 don't say. */
+    exitedTaskIds: z.array(Id).optional(),
     /** The `digest` of the last `network` message, if that has been applied. */
     networkDigest: z.string().max(64).optional(),
   }),

@@ -170,7 +170,7 @@ export class State {
     return nodeId !== undefined && this.goneTaskIds.get(nodeId)?.has(id) === true;
   }
 
-  /** Notes the tasks that a restored state has on a node, and the node lacks. It is for the views, and never stored. */
+  /** Notes the tasks that a restored state has on a node, and the node doesn't run. It is for the views, and never stored. */
   setGoneTasks(nodeId: string, taskIds: string[]): void {
     if (taskIds.length > 0) this.goneTaskIds.set(nodeId, new Set(taskIds));
     else if (!this.goneTaskIds.delete(nodeId)) return;

@@ -74,7 +74,7 @@ export class Reasons {
     if (status.reason?.startsWith(UNRELEASED)) return status.reason;
     if (!isWanted(task)) return (status.state === 'failed' && status.reason) || task.stopReason;
     if (task.unplacedAtMs !== undefined) return this.unplaced(task);
-    if (node && this.state.isGone(task)) return `${node.name} doesn't have this task's container`;
+    if (node && this.state.isGone(task)) return `${node.name} doesn't run this task's container`;
     if (node && holdsRoom(task) && this.state.presenceOf(node.id) !== 'heard') return this.unheard(task, node);
     if (node?.engineLostAtMs !== undefined && holdsRoom(task))
       return `${node.name}: ${status.reason ?? "Docker can't be reached"}`;

@@ -119,6 +119,7 @@ export class SimulatedAgent {
         assign: (message: MessageOf<ManagerMessage, 'assignments'>) => this.assign(message),
         reports: () => [...this.reports.values()],
         taskIds: () => [...this.reports.keys()],
+        exitedTaskIds: () => [],
         containerNames: () => [...this.reports.keys()].map((id) => `bench_s0.1.${id}`),
         lease: { nowMs: systemClock.monotonicMs, renew: nothing },
         needsFullSet: () => false,

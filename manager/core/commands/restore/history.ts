@@ -12,7 +12,10 @@ import { MAX_TERMS } from '../cluster.ts';
 const REMOVAL_GRACE_MS = 600_000;
 
 /** How a node differs from the store: the containers that only the node has, and the tasks that only the store has. */
-export type Difference = Pick<RestoreStatus['nodes'][number], 'newer' | 'gone'>;
+export interface Difference extends Pick<RestoreStatus['nodes'][number], 'newer' | 'gone'> {
+  /** The ids of the tasks whose containers on the node have exited. */
+  exited?: string[] | undefined;
+}
 
 /** How far the store has got. Agents remember this, and send it back when they reconnect. */
 export function positionOf({ cluster, events, lastEventSequence: sequence }: State): StorePosition | undefined {

@@ -5,7 +5,7 @@ import { isEligible } from '../../scheduler/affinity/groups.ts';
 import { nodeNameOf } from '../../state/find.ts';
 import { type Pin, pinKey } from '../../state/pins.ts';
 import { isJob, isWanted } from '../../state/queries.ts';
-import type { Node, Service } from '../../state/records.ts';
+import type { Node, Service, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import { ANY_TARGET, isAnyVolume, isSoleReplica, stickyOf, unnamedVolume } from '../../storage/mounts.ts';
@@ -33,6 +33,16 @@ function mayHaveAnonymousVolume(state: State, { name, spec }: Service, slot: str
   return targets.some((target) => stickyOf(spec.placement, target) !== false);
 }
 
+/**
+ * Whether only a running container shows that the task's slot has not gone to another node, and written to an anonymous
+ * volume there. A node that lost its power still has the container, and never heard of the replacement.
+ */
+export function mayHaveLeft(state: State, { spec, slot, oneOff }: Task): boolean {
+  const service = state.services.get(spec.service);
+  if (!service || oneOff || !isSoleReplica(service) || isJob(service)) return false;
+  return mayHaveAnonymousVolume(state, service, slot) && pinsHolding(state, service.spec, slot).length === 0;
+}
+
 /** Pins the slot to the first of these nodes that it could have gone to, unless other data already holds it. */
 function awaitOneOf(state: State, service: Service, slot: string, nodeIds: string[]): void {
   const { spec, lineage } = service;
@@ -51,7 +61,7 @@ function awaitingPins(state: State): Pin[] {
 }
 
 /**
- * Makes each single replica that no heard node has wait for the unheard nodes, one after another, if it may have an
+ * Makes each single replica that no heard node runs wait for the unheard nodes, one after another, if it may have an
  * anonymous volume. `heard` is by node id.
  */
 export function awaitUnheardNodes(
@@ -61,13 +71,14 @@ export function awaitUnheardNodes(
 ): void {
   const differences = [...heard.values()];
   const goneIds = new Set(differences.flatMap(({ gone }) => gone.map(taskIdIn)));
-  const newerSlots = new Set(differences.flatMap(({ newer }) => newer.map((name) => name.replace(/\.[^.]*$/, ''))));
-  for (const { id, spec, slot, nodeId = '', oneOff } of [...state.tasks.values()].filter(isWanted)) {
+  const running = differences.flatMap(({ newer, exited }) => newer.filter((name) => !exited?.includes(taskIdIn(name))));
+  const newerSlots = new Set(running.map((name) => name.replace(/\.[^.]*$/, '')));
+  for (const task of [...state.tasks.values()].filter(isWanted)) {
+    const { id, spec, slot, nodeId = '' } = task;
     const service = state.services.get(spec.service);
-    const isOnHeardNode = (heard.has(nodeId) && !goneIds.has(id)) || newerSlots.has(`${spec.service}.${slot}`);
-    if (!service || oneOff || isOnHeardNode || !isSoleReplica(service) || isJob(service)) continue;
-    const ownFirst = unheard.includes(nodeId) ? [nodeId, ...unheard] : unheard;
-    if (mayHaveAnonymousVolume(state, service, slot)) awaitOneOf(state, service, slot, ownFirst);
+    const runsOnHeardNode = (heard.has(nodeId) && !goneIds.has(id)) || newerSlots.has(`${spec.service}.${slot}`);
+    if (service && !runsOnHeardNode && mayHaveLeft(state, task))
+      awaitOneOf(state, service, slot, unheard.includes(nodeId) ? [nodeId, ...unheard] : unheard);
   }
 }
 

@@ -11,6 +11,14 @@ const reportUp = (agent, ids) =>
   agent.send({ type: 'reports', reports: ids.map((id) => ({ id, state: 'running', prepared: true, up: true })) });
 const listed = async ({ admin }) => (await admin.call('GET', '/v1/services'))[0];
 
+async function restoreFrom(original) {
+  const content = await buffer(await original.admin.open('GET', '/v1/backup'));
+  await original.stop();
+  const dataDir = tempDir();
+  await restoreBackup(content, dataDir);
+  return runManager({ dataDir });
+}
+
 /** A manager that was restored from a backup in which two tasks run on n1. */
 async function restored() {
   const original = await runManager();
@@ -20,11 +28,7 @@ async function restored() {
   const ids = (await agent.next(({ tasks }) => tasks?.length === 2)).tasks.map(({ id }) => id);
   reportUp(agent, ids);
   await untilPasses(async () => expect((await listed(original)).running).toBe(2));
-  const content = await buffer(await original.admin.open('GET', '/v1/backup'));
-  await original.stop();
-  const dataDir = tempDir();
-  await restoreBackup(content, dataDir);
-  const manager = await runManager({ dataDir });
+  const manager = await restoreFrom(original);
   const connect = (taskIds) => manager.connect(node, { epoch: 50, facts: FACTS, results: NO_VOLUMES, taskIds });
   return { manager, ids, connect };
 }
@@ -37,7 +41,7 @@ test('a task that only the backup has is not counted as running, until its node 
   reportUp(agent, [kept]);
   await untilPasses(async () => expect((await admin.call('GET', '/v1/nodes/n1')).connected).toBe(true));
 
-  const reason = "n1 doesn't have this task's container";
+  const reason = "n1 doesn't run this task's container";
   expect(await listed(manager)).toMatchObject({ running: 1, desired: 2, reason });
   const tasks = await admin.call('GET', '/v1/tasks');
   expect(tasks.find(({ id }) => id === gone)).toMatchObject({ state: 'unknown', up: false, reason });
@@ -56,5 +60,32 @@ test('a task that only the backup has is not counted as running, until its node 
 test('a node that has no task to report is not said to be silent', async () => {
   const { manager, connect } = await restored();
   await connect([]);
-  expect(await listed(manager)).toMatchObject({ running: 0, reason: "n1 doesn't have this task's container" });
+  expect(await listed(manager)).toMatchObject({ running: 0, reason: "n1 doesn't run this task's container" });
 });
+
+test.each([
+  ['has exited, as after a power cut', true],
+  ['runs', false],
+])(
+  'a single replica waits for a missing node only if its old container does not run: it %s',
+  async (_how, hasExited) => {
+    const original = await runManager();
+    const node = await original.join('n1');
+    const first = await original.connect(node, { results: NO_VOLUMES });
+    await original.admin.call('PUT', '/v1/stacks/demo', stackOf({ db: service() }));
+    const [{ id }] = (await first.next(({ tasks }) => tasks?.length)).tasks;
+    const volumes = [{ name: 'a'.repeat(64), target: '/data', isWritten: false }];
+    const report = { id, state: 'running', up: true, started: true, containerId: 'c', anonymous: ['/data'], volumes };
+    first.send({ type: 'reports', reports: [report] });
+    await untilPasses(async () => expect((await listed(original)).running).toBe(1));
+    await original.connect(await original.join('n2'), { results: NO_VOLUMES });
+    await untilPasses(async () => expect((await original.admin.call('GET', '/v1/nodes/n2')).connected).toBe(true));
+    const manager = await restoreFrom(original);
+
+    const hello = { facts: FACTS, results: NO_VOLUMES, taskIds: [id], exitedTaskIds: hasExited ? [id] : [] };
+    const set = await (await manager.connect(node, hello)).next(({ full }) => full);
+    expect([set.tasks.length, set.keep]).toEqual(hasExited ? [0, [id]] : [1, []]);
+    const { waiting = [] } = await manager.admin.call('GET', '/v1/restore');
+    expect(waiting).toEqual(hasExited ? [{ service: 'demo_db', node: 'n2' }] : []);
+  },
+);

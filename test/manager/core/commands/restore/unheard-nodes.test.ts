@@ -58,3 +58,8 @@ test.each([
 ])('a slot does not wait if it %s', (_why, options) => {
   expect(confirmed(options).awaited()).toEqual([]);
 });
+
+test('a newer container that has exited does not show that the slot stayed on its node', () => {
+  const differenceOf = (name) => ({ newer: ['demo_db.1.newer'], gone: [name], exited: ['newer'] });
+  expect(confirmed({ differenceOf }).awaited()).toEqual(['n2']);
+});
