@@ -19,7 +19,7 @@ import { failoverHint, restoreHint, wayBackTo } from '../storage/messages.ts';
 import { pinnedDataName } from '../storage/mounts.ts';
 import { pinsHolding } from '../storage/pinning.ts';
 import { projectNotes, projectWarnings } from './projects.ts';
-import { isServing, NO_MATCHING_NODE, Reasons, updateMessage } from './reasons.ts';
+import { isServing, isStatusKnown, NO_MATCHING_NODE, Reasons, updateMessage } from './reasons.ts';
 import { withHold } from './restore-hold.ts';
 import { desiredSlots, matchesNoNode } from './slots.ts';
 import { standbyView } from './standbys.ts';
@@ -116,6 +116,13 @@ function wayBackFor(state: State, { name }: Service, tasks: Task[]): string | nu
     : 'put the data back; Berth knows of no other copy';
 }
 
+/** Only the program itself can say why it exits. */
+function logsHint(state: State, { name }: Service, tasks: Task[]): string | null {
+  const hasCrashed = (task: Task): boolean =>
+    !isServing(state, task) && isStatusKnown(state, task) && (task.status.exitCode ?? 0) !== 0;
+  return tasks.some(hasCrashed) ? `see what it printed before it exited: "berth logs --tail 20 ${name}"` : null;
+}
+
 function standbyNotes(state: State, service: Service, nowMs: number): string[] {
   const standby = standbyView(state, service, nowMs);
   if (!standby) return [];
@@ -180,7 +187,9 @@ function explainService(state: State, name: string, nowMs: number): Explanation 
     fix: withFailoverFirst(
       state,
       service,
-      unmatched || unplaced.length > 0 ? smallestFix(answers) : wayBackFor(state, service, newest),
+      unmatched || unplaced.length > 0
+        ? smallestFix(answers)
+        : (wayBackFor(state, service, newest) ?? logsHint(state, service, newest)),
     ),
   };
 }
