@@ -1,7 +1,7 @@
 import { parse, stringify } from 'node:querystring';
 import { z } from 'zod';
 import type { HostContext } from '../context.ts';
-import { createEmptyImage } from './helper-containers.ts';
+import { asLabel, createEmptyImage } from './helper-containers.ts';
 import { MARK_PREFIX } from './marks.ts';
 
 const LABEL = 'berth.anonymous-volume';
@@ -46,8 +46,7 @@ export class AnonymousMarks {
   }
 
   add(mark: AnonymousMark): Promise<void> {
-    // Docker reads the labels of an import as a Dockerfile's lines, and a path can have any character.
-    const text = stringify(Mark.parse({ ...mark, owner: this.owner })).replaceAll("'", '%27');
+    const text = asLabel(stringify(Mark.parse({ ...mark, owner: this.owner })));
     return createEmptyImage(this.context.docker(), imageOf(mark.volume), { [LABEL]: text });
   }
 

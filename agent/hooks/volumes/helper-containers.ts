@@ -19,6 +19,11 @@ export async function createEmptyImage(api: DockerClient, name: string, labels: 
   await api.importImage(name, Readable.from([Buffer.alloc(EMPTY_TAR_BYTES)]), labels);
 }
 
+/** URL encoding leaves single quotes, and Docker reads the labels of an import as a Dockerfile's lines. */
+export function asLabel(urlEncoded: string): string {
+  return urlEncoded.replaceAll("'", '%27');
+}
+
 /** For `catch`: a conflict means that another sweep is removing the same thing. */
 function unlessConflict(error: unknown): void {
   if (!hasStatus(error, 409)) throw error;

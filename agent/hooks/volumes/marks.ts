@@ -6,7 +6,7 @@ import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import type { VolumeInfo } from '../../docker/client.ts';
 import { PersistentMap } from '../../util/persistent-map.ts';
 import type { HostContext } from '../context.ts';
-import { createEmptyImage } from './helper-containers.ts';
+import { asLabel, createEmptyImage } from './helper-containers.ts';
 
 /** For each kind of data: the file of its marks, and the label that has the data's name or path. */
 const KINDS = {
@@ -106,8 +106,7 @@ export class Marks {
 
   private async write(volume: string, mark: StoredMark | undefined): Promise<void> {
     const api = this.context.docker();
-    // Docker reads the labels of an import as a Dockerfile's lines, and a path can have any character.
-    const encoded = encodeURIComponent(volume).replaceAll("'", '%27');
+    const encoded = asLabel(encodeURIComponent(volume));
     const earlier = await api.listImages({ filters: { label: [`${this.label}=${encoded}`] } });
     if (mark) {
       const name = `${MARK_PREFIX}${randomUUID()}`;

@@ -84,6 +84,12 @@ export function destinationOf(
   return state.volumes.tables.volumeMark.get(setAsideKey({ nodeId, volume }))?.mark.peer;
 }
 
+/** The host that an original's data went to, if that is not in the cluster. */
+export function unjoinedDestinationOf(state: State, aside: SetAside): string | undefined {
+  const host = destinationOf(state, aside);
+  return host && !state.nodesByName.has(host) ? host : undefined;
+}
+
 /** The advice to wait for the node that an original's data went to, if that is out of reach and has no pin on it. */
 function waitForNewerCopy(state: State, aside: SetAside): string | undefined {
   const name = destinationOf(state, aside);

@@ -6,7 +6,13 @@ import { dataKey } from '../../state/pins.ts';
 import { isPerNode } from '../../state/queries.ts';
 import type { Node, Service } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import { destinationOf, latestOriginal, listInWords, namesOf, useOriginalHint } from '../../storage/messages.ts';
+import {
+  latestOriginal,
+  listInWords,
+  namesOf,
+  unjoinedDestinationOf,
+  useOriginalHint,
+} from '../../storage/messages.ts';
 import {
   anonymousPinsOf,
   dataOf,
@@ -68,8 +74,7 @@ function dataOnUnjoinedHost(state: State, change: ServiceChange): string[] {
   return unseenData(state, change).flatMap((mounted) => {
     const hosts = asides
       .filter(({ volume }) => volume === mounted.name)
-      .flatMap((aside) => destinationOf(state, aside) ?? [])
-      .filter((name) => !state.nodesByName.has(name));
+      .flatMap((aside) => unjoinedDestinationOf(state, aside) ?? []);
     if (hosts.length === 0) return [];
     const original = latestOriginal(state, mounted.name);
     const orBack = original ? `; or ${useOriginalHint(state, original)}` : '';

@@ -12,7 +12,7 @@ import type { Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import { namedVolumesOf, updateInventory } from '../../storage/inventory.ts';
-import { destinationOf, useOriginalHint } from '../../storage/messages.ts';
+import { unjoinedDestinationOf, useOriginalHint } from '../../storage/messages.ts';
 import { originOn } from '../../storage/pinning.ts';
 
 /** Something that an agent reported, with its node. */
@@ -68,9 +68,9 @@ function movedToUnjoinedHost(
   const found = new Set(candidates.flat().map(({ volume }) => volume));
   return left.flatMap(({ service, target, volume, node }) => {
     const aside = state.volumes.setAsideByNode.of(node.id).get(volume);
-    const host = aside && destinationOf(state, aside);
+    const host = aside && unjoinedDestinationOf(state, aside);
     const isPinned = hasPinAt(state, service, target);
-    if (!host || state.nodesByName.has(host) || !services.has(service) || found.has(volume) || isPinned) return [];
+    if (!host || !services.has(service) || found.has(volume) || isPinned) return [];
     return `${service} would lack its anonymous volume at ${target}, which was moved to ${host}, and ${host} is not in the cluster; join that host first, or ${useOriginalHint(state, aside)}`;
   });
 }
