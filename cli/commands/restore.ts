@@ -35,13 +35,13 @@ function statusLines(
     ),
     ...(heard && newer.length + gone.length === 0 ? [`${name}: nothing to start or stop`] : []),
     ...newer.map((task) => `${name}: stop ${task}, which is newer`),
-    ...gone.map((task) => `${name}: start ${task}, which it doesn't have`),
+    ...gone.map((task) => `${name}: start ${task}, which is not running`),
   ]);
   const heading = isConfirmed
     ? `Confirmed. The cluster is going back to ${backupTakenAt}:`
     : `The manager's state is of ${backupTakenAt}. "berth restore --confirm" would do this:`;
   const stops = nodes.some(({ newer }) => newer.length > 0);
-  const loss = `What was deployed since ${isConfirmed ? 'is being stopped' : 'would be stopped'}, and has to be deployed again. No volume is deleted.`;
+  const loss = `What was deployed since ${isConfirmed ? 'is being stopped' : 'would be stopped'}, and has to be deployed again. No volume is deleted, and services keep the data that they have written.`;
   return [heading, ...[...lines, ...volumes.map(describeMoved)].map((line) => `  ${line}`), ...(stops ? [loss] : [])];
 }
 

@@ -88,18 +88,16 @@ export class Reasons {
   }
 
   /** For a task on a silent node: says what, if anything, keeps it from being replaced. */
-  private unheard(task: Task, { name, status, leftAtMs }: Node): string {
-    if (status === 'ready')
-      return leftAtMs === undefined ? `${name} is not answering` : `the agent on ${name} was stopped`;
+  private unheard(task: Task, { id, name, status, leftAtMs }: Node): string {
     const { state } = this;
     const service = state.services.get(task.spec.service);
+    if (status === 'ready') {
+      const wait = service && state.cluster.unheardNodeIds?.includes(id) ? this.dataWait(task, service) : undefined;
+      return wait ?? (leftAtMs === undefined ? `${name} is not answering` : `the agent on ${name} was stopped`);
+    }
     if (!service || (isPerNode(service) && !service.spec.placement.onDisconnect)) return `${name} is down`;
-    // Ask where a replacement could go. If its data holds it on this node, that is the reason.
-    const replacement: Task = { ...task, spec: service.spec, desired: 'ready' };
-    const affinity = this.affinityOf(replacement);
-    const hasDataThere = affinity?.rules.some((rule) => rule.filter === 'data' && rule.nodeIds?.has(task.nodeId ?? ''));
-    if (hasDataThere && affinity?.nodeIds?.length === 1)
-      return explainAffinityWait(state, replacement, affinity) ?? `${name} is down`;
+    const wait = this.dataWait(task, service, `${name} is down`);
+    if (wait) return wait;
     const rule = disconnectRuleOf(state, service, task.nodeId);
     if (rule === 'wait') {
       const written = listInWords(solelyWritten(state, service, task.nodeId).map(describe));
@@ -109,6 +107,15 @@ export class Reasons {
     return rule === 'stop'
       ? `${name} is down, and has to have stopped the task before another starts`
       : `${name} is down`;
+  }
+
+  /** Asks where a replacement could go. If the task's data holds that on the same node, says so. */
+  private dataWait(task: Task, { spec }: Service, fallback?: string): string | undefined {
+    const replacement: Task = { ...task, spec, desired: 'ready' };
+    const affinity = this.affinityOf(replacement);
+    const hasDataThere = affinity?.rules.some((rule) => rule.filter === 'data' && rule.nodeIds?.has(task.nodeId ?? ''));
+    if (!hasDataThere || affinity?.nodeIds?.length !== 1) return undefined;
+    return explainAffinityWait(this.state, replacement, affinity) ?? fallback;
   }
 
   /** For a task that is placed and prepared: says what it waits for before it may start. */

@@ -41,6 +41,9 @@ function answerOf(
   affinityOf: (task: Task) => TaskAffinity | undefined,
 ): Answer {
   const tasks = state.ledger.on(node.id).get(serviceClaim(service.name)) ?? 0;
+  // The scheduler gives such a node some seconds to connect before it objects.
+  if (state.cluster.unheardNodeIds?.includes(node.id) && state.presenceOf(node.id) === 'expected')
+    return { node, tasks, objections: [{ filter: 'ready', message: 'has not connected since the restore' }] };
   let task = unplaced;
   if (isPerNode(service)) {
     const { current, successor } = occupantsOf(

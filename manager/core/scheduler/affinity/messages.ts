@@ -63,7 +63,7 @@ function waysWithoutCopy(state: State, { strength, mounted, nodes }: MountAffini
   const unpin = unpinCommand(mounted, only);
   if (kind === 'path' && strength !== 'pin')
     return `mount or copy it on ${to === 'NODE' ? 'a node that it can run on' : to}; ${unpin} lets it start without those files`;
-  if (isAnyVolume(mounted)) return `it goes on once ${there} is back; ${unpin} lets it start empty`;
+  if (isAnyVolume(mounted)) return `it goes on once ${there} is back, or starts empty after ${unpin}`;
   if (isUnnamed(mounted)) {
     // A current agent names the volume with its next report.
     const canName = isAtLeast(state.nodesByName.get(only)?.agentVersion ?? '', SINCE.storageFacts);

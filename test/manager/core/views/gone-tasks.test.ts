@@ -87,5 +87,11 @@ test.each([
     expect([set.tasks.length, set.keep]).toEqual(hasExited ? [0, [id]] : [1, []]);
     const { waiting = [] } = await manager.admin.call('GET', '/v1/restore');
     expect(waiting).toEqual(hasExited ? [{ service: 'demo_db', node: 'n2' }] : []);
+    if (!hasExited) return;
+
+    await manager.admin.call('POST', '/v1/restore/confirm');
+    const why = JSON.stringify(await manager.admin.call('GET', '/v1/services/demo_db/why'));
+    expect(why).toContain('berth volume unpin demo_db:/any-volume --node n2');
+    expect(why).toContain('has not connected since the restore');
   },
 );
