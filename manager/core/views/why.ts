@@ -119,11 +119,24 @@ function wayBackFor(state: State, { name }: Service, tasks: Task[]): string | nu
     : 'put the data back; Berth knows of no other copy';
 }
 
+function logsCommand(service: string): string {
+  return `"berth logs --tail 20 ${service}"`;
+}
+
 /** Only the program itself can say why it exits. */
 function logsHint(state: State, { name }: Service, tasks: Task[]): string | null {
   const hasCrashed = (task: Task): boolean =>
     !isServing(state, task) && isStatusKnown(state, task) && (task.status.exitCode ?? 0) !== 0;
-  return tasks.some(hasCrashed) ? `see what it printed before it exited: "berth logs --tail 20 ${name}"` : null;
+  return tasks.some(hasCrashed) ? `see what it printed before it exited: ${logsCommand(name)}` : null;
+}
+
+/** A task that keeps exiting may be up at the moment of asking. */
+function restartNotes(state: State, { name }: Service, tasks: Task[]): string[] {
+  const { restarts } = tasks.find((task) => task.status.restarts && isServing(state, task))?.status ?? {};
+  if (!restarts) return [];
+  return [
+    `a task is up now, but has been restarted ${plural(restarts, 'time')}; ${logsCommand(name)} shows what it printed`,
+  ];
 }
 
 function standbyNotes(state: State, service: Service, nowMs: number): string[] {
@@ -183,6 +196,7 @@ function explainService(state: State, name: string, nowMs: number): Explanation 
     groups: groupsOf(answers),
     troubles,
     notes: [
+      ...restartNotes(state, service, newest),
       ...projectNotes(state, [service]),
       ...projectWarnings(state, [service]),
       ...standbyNotes(state, service, nowMs),

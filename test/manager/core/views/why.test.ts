@@ -63,12 +63,16 @@ test('a task that has a node and is not up is explained too, and needs no fix of
   expect(why).toMatchObject({ running: 0, fix: null, troubles: [{ message: 'exited with code 1; restarting' }] });
 });
 
-test('a task that keeps crashing is pointed to its logs, until it is up again', () => {
+test('a task that keeps crashing is pointed to its logs, even while it is up', () => {
   const world = new World().deploy({ web: service() });
   const [id] = world.ids();
   const crashed = { state: 'running', exitCode: 1, crashes: 2, reason: 'exited with code 1; restarting' };
   expect(world.report(id, crashed).why().fix).toContain('"berth logs --tail 20 demo_web"');
-  expect(world.report(id, { state: 'running', exitCode: 1, up: true }).why().fix).toBe(null);
+  expect(world.report(id, { state: 'running', restarts: 2, up: true }).why()).toMatchObject({
+    fix: null,
+    notes: [expect.stringMatching(/restarted 2 times; "berth logs/)],
+  });
+  expect(world.report(id, { state: 'running', restarts: 0, up: true }).why().notes).toEqual([]);
 });
 
 test("a size in Compose's spelling is pointed out", () => {
