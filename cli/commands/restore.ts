@@ -41,7 +41,7 @@ function statusLines(
     ? `Confirmed. The cluster is going back to ${backupTakenAt}:`
     : `The manager's state is of ${backupTakenAt}. "berth restore --confirm" would do this:`;
   const stops = nodes.some(({ newer }) => newer.length > 0);
-  const loss = `What was deployed since ${isConfirmed ? 'is being stopped' : 'would be stopped'}, and has to be deployed again. No volume is deleted, and services keep the data that they have written.`;
+  const loss = `What was deployed since ${isConfirmed ? 'is being stopped' : 'would be stopped'}, and has to be deployed again. No volume is deleted or rolled back.`;
   return [heading, ...[...lines, ...volumes.map(describeMoved)].map((line) => `  ${line}`), ...(stops ? [loss] : [])];
 }
 

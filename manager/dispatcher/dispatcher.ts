@@ -260,6 +260,11 @@ export class Dispatcher {
     if (state.cluster.restored) {
       const set = this.restoration.compare(session);
       if (set) session.assign(state.cluster.epoch, set, true);
+      // The agent will have no task to report.
+      if (set?.tasks.length === 0) {
+        session.hasReported = true;
+        this.setPresence(session.nodeId, 'heard');
+      }
     } else {
       this.sendFullSet(session);
     }

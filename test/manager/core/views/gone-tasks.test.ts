@@ -60,6 +60,7 @@ test('a task that only the backup has is not counted as running, until its node 
 test('a node that has no task to report is not said to be silent', async () => {
   const { manager, connect } = await restored();
   await connect([]);
+  await untilPasses(async () => expect((await manager.admin.call('GET', '/v1/nodes/n1')).connected).toBe(true));
   expect(await listed(manager)).toMatchObject({ running: 0, reason: "n1 doesn't run this task's container" });
 });
 
