@@ -245,6 +245,7 @@ test('the target of a cancelled move removes the image that it fetched for the m
   await eventually(async () => !(await idsOn('n1')).includes(id), { timeoutMs: 60_000 });
   // If the move was cancelled before it stopped the task, this same container is started again.
   await lab.docker('n2', 'exec', task.containerId, 'rm', '/hold');
-  await lab.docker('n2', 'kill', task.containerId);
+  // The shell acts on a SIGTERM only after its sleep, so it may have exited by now.
+  await lab.run('n2', ['docker', 'kill', task.containerId]);
   await move;
 });
