@@ -26,7 +26,7 @@ export const RestoreStatus = z.object({
       heard: z.boolean(),
       /** Containers that the backup doesn't know, and that confirming stops. An older agent gives task ids. */
       newer: z.array(z.string()),
-      /** Tasks of the backup that the node no longer has, and that confirming starts again. */
+      /** Tasks of the backup that the node doesn't run, and that confirming starts again. */
       gone: z.array(z.string()),
     }),
   ),

@@ -11,7 +11,7 @@ import { MAX_TERMS } from '../cluster.ts';
 /** How long a node may take to remove the containers that it was told to remove. */
 const REMOVAL_GRACE_MS = 600_000;
 
-/** How a node differs from the store: the containers that only the node has, and the tasks that only the store has. */
+/** How a node differs from the store: the containers that only the node has, and the tasks that it doesn't run. */
 export interface Difference extends Pick<RestoreStatus['nodes'][number], 'newer' | 'gone'> {
   /** The ids of the tasks whose containers on the node have exited. */
   exited?: string[] | undefined;

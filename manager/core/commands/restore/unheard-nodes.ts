@@ -34,8 +34,8 @@ function mayHaveAnonymousVolume(state: State, { name, spec }: Service, slot: str
 }
 
 /**
- * Whether only a running container shows that the task's slot has not gone to another node, and written to an anonymous
- * volume there. A node that lost its power still has the container, and never heard of the replacement.
+ * Whether the task's slot was free to go to another node after the backup, and write to an anonymous volume there. An
+ * exited container doesn't rule that out: a node that lost its power never heard of the replacement.
  */
 export function mayHaveLeft(state: State, { spec, slot, oneOff }: Task): boolean {
   const service = state.services.get(spec.service);
